@@ -128,7 +128,7 @@ __noinline int guard_dispatch(s32 cpu)
 /* Begin a rescued task's turn of @ns at most. Returns its length. */
 static u64 start_rescue(const struct event *ev, u64 ns)
 {
-	ns = max(min(ns, RESCUE_ROUND_NS / (nr_runnable(ev->cpu, ev->rq) ?: 1)), MIN_SLICE_NS);
+	ns = fit_turn(ns, nr_runnable(ev->cpu, ev->rq), RESCUE_ROUND_NS);
 	ev->cpu->protected = true;
 	ev->cpu->rescue_after = ev->now + ns * 100 / RESCUE_SHARE_PCT;
 	count(CTR_RESCUES);

@@ -90,14 +90,20 @@ static __always_inline void time_slice_end(const struct event *ev)
 	set_alarm(ev, cpu->slice_end);
 }
 
+/* @ns, or less if that is what it takes to give @runnable tasks a turn each within @round_ns. */
+static __always_inline u64 fit_turn(u64 ns, u32 runnable, u64 round_ns)
+{
+	if (unlikely(ns * runnable > round_ns))
+		ns = round_ns / runnable;
+	return max(ns, MIN_SLICE_NS);
+}
+
 /* Give @p, the running task, @ns from now. */
 static __always_inline void start_slice(const struct event *ev, struct task_struct *p, u64 ns)
 {
 	u32 runnable = nr_runnable(ev->cpu, ev->rq);
 
-	if (unlikely(ns * runnable > MAX_ROUND_NS))
-		ns = MAX_ROUND_NS / runnable;
-	ns = max(ns, MIN_SLICE_NS);
+	ns = fit_turn(ns, runnable, MAX_ROUND_NS);
 	scx_bpf_task_set_slice(p, ns);
 	ev->cpu->slice_end = ev->now + ns;
 	WRITE_ONCE(ev->cpu->alarm_at, 0);
