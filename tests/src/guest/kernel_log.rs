@@ -7,6 +7,7 @@ use std::os::unix::fs::OpenOptionsExt;
 use anyhow::{Context, Result};
 
 const WARNING: u32 = 4;
+const INFO: u32 = 6;
 /// Warnings that say nothing about a scheduler's health.
 const HARMLESS: &[&str] = &[
     // Callbacks and field writes that older kernels need.
@@ -85,8 +86,10 @@ fn parse(record: &str) -> Option<Message> {
     let mut fields = header.split(',');
     let level = fields.next()?.parse::<u32>().ok()? & 7;
     let seconds = fields.nth(1)?.parse::<f64>().ok()? / 1e6;
+    // The rest of a line that another message cut in two gets the default level, a warning's.
+    let is_fragment = fields.next()? == "c";
     Some(Message {
-        level,
+        level: if is_fragment { INFO } else { level },
         text: format!("[{seconds:.6}] {text}"),
     })
 }
@@ -104,4 +107,11 @@ fn only_the_named_report_is_excused() {
         left.join(","),
         "before,between,cut here,other,end trace,known"
     );
+}
+
+#[test]
+fn a_line_is_judged_by_its_start() {
+    let is_fault = |record| parse(record).unwrap().is_fault(&[], false);
+    assert!(is_fault("4,812,52513798,-;done.\n"));
+    assert!(!is_fault("4,812,52513798,c;done.\n"));
 }
