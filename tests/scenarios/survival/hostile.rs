@@ -9,6 +9,8 @@ use super::{
 };
 use crate::fiddler::Fiddler;
 
+const ENABLE_SEQ: &str = "/sys/kernel/sched_ext/enable_seq";
+
 type Ingredient = fn(&Guest, &mut Rng, Duration) -> Result<()>;
 
 const INGREDIENTS: [(&str, Ingredient); 9] = [
@@ -89,7 +91,7 @@ pub fn scenarios() -> Vec<Scenario> {
             .under(policy, &[])
             .needs(&["stress-ng"])
             .own_boot()
-            .timeout(mix_length().unwrap_or_default() + secs(20 * 60))
+            .timeout(3 * mix_length().unwrap_or_default() + secs(20 * 60))
     }));
     all
 }
@@ -180,8 +182,8 @@ fn random_mix(g: &mut Guest) -> Result<()> {
         length.as_secs()
     );
     with_fiddling(g, seed, "", |g| {
-        let (end, mut order) = (now() + length, Rng::with_seed(seed));
-        while now() < end {
+        let (mut endured, mut order) = (Duration::ZERO, Rng::with_seed(seed));
+        while endured < length {
             // How often an ingredient draws depends on timing, so each gets a generator of its own.
             let mut random = order.fork();
             let background = [
@@ -189,12 +191,17 @@ fn random_mix(g: &mut Guest) -> Result<()> {
                 task().count(order.usize(..6)).sleeper()?,
             ];
             let length = ms([2000, 5000, 10_000, 35_000][order.usize(..4)]);
+            let (start, loads) = (now(), read(ENABLE_SEQ)?);
             serve(
                 g,
                 INGREDIENTS[order.usize(..INGREDIENTS.len())],
                 &mut random,
                 length,
             )?;
+            // Most of a round with a restart passes under the kernel's scheduler.
+            if read(ENABLE_SEQ)? == loads {
+                endured += now() - start;
+            }
             drop(background);
         }
         Ok(())
