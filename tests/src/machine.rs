@@ -14,6 +14,7 @@ pub(crate) enum Clock {
 #[must_use]
 pub struct Machine {
     pub(crate) cpus: usize,
+    pub(crate) possible_cpus: usize,
     pub(crate) threads: usize,
     pub(crate) llcs: usize,
     pub(crate) nodes: usize,
@@ -32,6 +33,7 @@ impl Machine {
         };
         Self {
             cpus,
+            possible_cpus: cpus,
             threads: 1,
             llcs: 1,
             nodes: 1,
@@ -39,6 +41,16 @@ impl Machine {
             memory_mib: 1024,
             clock,
             boot_args: Vec::new(),
+        }
+    }
+
+    /// Adds empty sockets until there is room for this many CPUs, up to QEMU's 4,096. Sets the
+    /// memory to the most that keeps the ACPI tables above 2 GiB.
+    pub fn possible_cpus(self, possible_cpus: usize) -> Self {
+        Self {
+            possible_cpus,
+            memory_mib: 2800,
+            ..self
         }
     }
 

@@ -2,12 +2,17 @@
 
 use scx_tests::prelude::*;
 
-use super::{Mode, for_each_mode, set_online};
+use super::{MODES, Mode, for_each_mode, set_online};
 use crate::loader::await_log;
 use crate::overhead::expect_verified_within_budget;
+use crate::policies::needing_all;
 
 pub fn scenarios() -> Vec<Scenario> {
     let smt = || Machine::cpus(4).smt().shift(3);
+    // Later kernels ignore QEMU's empty sockets unless they find a hypervisor.
+    let roomy = Scenario::full("4096_possible_cpus", most_cpus)
+        .on(Machine::cpus(2).possible_cpus(4096))
+        .kernels(&["6.16"]);
     [
         for_each_mode("one_cpu", Machine::cpus(1), fills_the_machine),
         for_each_mode("smt_on_and_off", smt(), smt_on_and_off),
@@ -25,6 +30,7 @@ pub fn scenarios() -> Vec<Scenario> {
     ]
     .into_iter()
     .flatten()
+    .chain([needing_all(roomy)])
     .collect()
 }
 
@@ -93,6 +99,16 @@ fn many_cpus(g: &mut Guest, (_, policy, args): Mode) -> Result<()> {
                 .all(|sleeper| !window.spans(sleeper).is_empty()))
     })
     .map(drop)
+}
+
+/// Maps, masks and loops are sized by the CPUs that could come. One slow boot serves every mode.
+fn most_cpus(g: &mut Guest) -> Result<()> {
+    let possible = read("/sys/devices/system/cpu/possible")?;
+    ensure!(possible == "0-4095", "the possible CPUs are {possible}");
+    MODES.into_iter().try_for_each(|mode| {
+        fills_the_machine(g, mode)?;
+        g.scheduler()?.stop()
+    })
 }
 
 /// The clock counts all CPUs' instructions, so this shows work that grows, though not contention.

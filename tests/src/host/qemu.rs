@@ -47,7 +47,12 @@ impl Qemu {
             && *self
                 .kvm_works
                 .get_or_init(|| self.probe_kvm(kernel).is_ok());
-        let mut command = self.bare(kernel, console);
+        // The default board has room for 255. QEMU would put the initramfs over the ACPI tables
+        // of more, but a compressed kernel has it below 2 GiB.
+        let large_board = machine.possible_cpus > 255;
+        let compressed =
+            Some(kernel.with_file_name("vmlinuz")).filter(|path| large_board && path.exists());
+        let mut command = self.bare(compressed.as_deref().unwrap_or(kernel), console);
         let mut option = |name: &str, value: &str| _ = command.args([name, value]);
         option("-serial", "stdio");
         option("-cpu", if kvm { "host" } else { "Haswell-v4,check=off" });
@@ -71,6 +76,7 @@ impl Qemu {
 
         let &Machine {
             cpus,
+            possible_cpus,
             threads,
             llcs,
             nodes,
@@ -87,10 +93,14 @@ impl Qemu {
         option(
             "-smp",
             &format!(
-                "{cpus},sockets={llcs},cores={},threads={threads}",
+                "{cpus},maxcpus={possible_cpus},sockets={},cores={},threads={threads}",
+                possible_cpus * llcs / cpus,
                 cpus / llcs / threads
             ),
         );
+        if large_board {
+            option("-machine", "q35");
+        }
         option("-m", &format!("{memory_mib}M"));
         for node in (0..nodes).filter(|_| nodes > 1) {
             let (first, last) = (node * cpus / nodes, (node + 1) * cpus / nodes - 1);
