@@ -16,6 +16,9 @@ const PAST_THE_BOUND: Duration = secs(23);
 
 const KERNELS: &[&str] = &["6.12", "7.3"];
 
+/// On 6.12 a dying CPU stops the fair class's deadline server, which under sched_ext is not running.
+const DEADLINE_SERVER_WARNING: &str = "dl_rq->running_bw > old";
+
 /// A name, the policy, and its arguments.
 type Mode = (&'static str, &'static str, &'static [&'static str]);
 
@@ -104,8 +107,7 @@ fn allow_hotplug_messages(g: &mut Guest) -> Result<()> {
     // A CPU that comes back may find a broadcast interrupt pending.
     g.allow_kernel_message("APIC: Stale IRR");
     if g.kernel()? == (6, 12) {
-        // A dying CPU stops the fair class's deadline server, which under sched_ext is not running.
-        g.allow_kernel_report("dl_rq->running_bw > old");
+        g.allow_kernel_report(DEADLINE_SERVER_WARNING);
     }
     Ok(())
 }

@@ -10,8 +10,9 @@ use scx_tests::Output;
 use scx_tests::prelude::*;
 
 use super::{
-    BOUND_S, KERNELS, MODES, Mode, PAST_THE_BOUND, allow_hotplug_messages, await_cpus, endure,
-    for_each_mode, set_online, stress_ng, suspend, under_each_mode, with_canaries,
+    BOUND_S, DEADLINE_SERVER_WARNING, KERNELS, MODES, Mode, PAST_THE_BOUND, allow_hotplug_messages,
+    await_cpus, endure, for_each_mode, set_online, stress_ng, suspend, under_each_mode,
+    with_canaries,
 };
 use crate::loader::{await_log, refused};
 use crate::policies::needing_all;
@@ -53,6 +54,17 @@ pub fn scenarios() -> Vec<Scenario> {
         late,
         hotplug_and_suspend,
     ));
+
+    // The control for the warning that the scenarios above excuse.
+    let control = Scenario::full("hotplug_warns_under_any_scheduler", unplug_under_fifo);
+    all.push(
+        control
+            .on(machine())
+            .kernels(&["6.12"])
+            .needs(&["scx_fifo"])
+            .own_boot()
+            .must_fail(DEADLINE_SERVER_WARNING),
+    );
 
     // The cross-section: each mode on the kernels in between.
     all.extend(MODES.map(|(mode, policy, args)| {
@@ -283,4 +295,13 @@ fn hotplug_and_suspend(g: &mut Guest, (_, policy, args): Mode) -> Result<()> {
     drop(hogs);
     scheduler.stop()?;
     (2..4).try_for_each(|cpu| set_online(cpu, false))
+}
+
+fn unplug_under_fifo(g: &mut Guest) -> Result<()> {
+    let scheduler = g.load("fifo", &[])?;
+    let _pinned = task().cpu(1).sleeper()?;
+    sleep(secs(2));
+    set_online(1, false)?;
+    scheduler.signal(libc::SIGINT)?;
+    scheduler.await_exit().map(drop)
 }
