@@ -111,8 +111,7 @@ fn memory_stays_flat(g: &mut Guest) -> Result<()> {
     Ok(())
 }
 
-/// Timer interrupts on CPU 1 in the quietest of up to 15 seconds. In the others, above all soon after
-/// boot, the kernel's housekeeping may wake a thread there, and the task is not alone.
+/// Timer interrupts on CPU 1 in 5 s, once it has settled.
 fn timer_interrupts() -> Result<f64> {
     let count = || -> Result<f64> {
         let table = read("/proc/interrupts")?;
@@ -125,17 +124,13 @@ fn timer_interrupts() -> Result<f64> {
             .parse()?)
     };
     sleep(secs(1));
-    (0..15).try_fold(f64::INFINITY, |least, _| {
-        if least == 0.0 {
-            return Ok(least);
-        }
-        let before = count()?;
-        sleep(secs(1));
-        Ok(least.min(count()? - before))
-    })
+    let before = count()?;
+    sleep(secs(5));
+    Ok(count()? - before)
 }
 
 fn lone_task(g: &mut Guest) -> Result<()> {
+    g.keep_to_first_cpu()?;
     let group = Cgroup::new("lone")?;
     let hog = task().cpu(1).cgroup(&group).hog()?;
     g.expect("timer interrupts, alone", timer_interrupts()?)

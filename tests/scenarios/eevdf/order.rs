@@ -7,11 +7,18 @@
 use scx_tests::prelude::*;
 
 pub fn scenarios() -> Vec<Scenario> {
+    let under = |scenario: Scenario, policy| {
+        // So that what the tasks did before they were stopped is forgotten.
+        let args = ["--place-lag", "off"];
+        scenario
+            .on(Machine::cpus(2))
+            .own_boot()
+            .under(policy, &args)
+    };
+    let broken = Scenario::full("order_without_eligibility", order).must_fail("was not eligible");
     vec![
-        Scenario::quick("order", order).under("eevdf", super::FIXED_SLICE),
-        Scenario::full("order_without_eligibility", order)
-            .under("eevdf+no-eligibility", super::FIXED_SLICE)
-            .must_fail("was not eligible"),
+        under(Scenario::quick("order", order), "eevdf"),
+        under(broken, "eevdf+no-eligibility"),
     ]
 }
 
@@ -34,6 +41,8 @@ const MIXES: &[Mix] = &[
 const NOISE: f64 = 1.5;
 /// In ms of real time.
 const RUN_NOISE: f64 = 0.5;
+/// How far a run may pass the end of its request, in ms.
+const OVERRUN: f64 = 0.1;
 
 struct Entity {
     weight: f64,
@@ -45,6 +54,11 @@ struct Entity {
 impl Entity {
     fn virtual_ms(&self, ms: f64) -> f64 {
         ms * 1024.0 / self.weight
+    }
+
+    /// What remains of its request, in real time.
+    fn left_ms(&self) -> f64 {
+        (self.deadline - self.vruntime) / self.virtual_ms(1.0)
     }
 
     /// Its deadline if, with so little of its request left, the guest has already renewed it.
@@ -114,7 +128,7 @@ impl Model {
         loop {
             self.check_pick(task)?;
             // A run that goes past what little was left shows that there was a new request.
-            if ms > 2.0 * RUN_NOISE {
+            if ms > self.0[task].left_ms() + OVERRUN {
                 self.0[task].deadline = self.0[task].latest_deadline();
             }
             let due = self.protection(task).max(RUN_NOISE);
@@ -122,8 +136,7 @@ impl Model {
             // eligible then, it was picked again and its protection began anew.
             let eligible =
                 (self.average(Some(task)) - self.0[task].vruntime) / self.0[task].virtual_ms(1.0);
-            let left =
-                (self.0[task].deadline - self.0[task].vruntime) / self.0[task].virtual_ms(1.0);
+            let left = self.0[task].left_ms();
             let longest = (due + eligible.max(0.0)).min(left).max(due);
             let step = if ms < longest + RUN_NOISE { ms } else { due };
             let running = &mut self.0[task];
@@ -139,44 +152,33 @@ impl Model {
     }
 }
 
-/// The model does not know the loader's threads, so they are kept off the CPU.
+/// The model knows no other tasks, not even the kernel's.
 fn order(g: &mut Guest) -> Result<()> {
-    let scheduler = g.scheduler()?;
-    scheduler.signal(libc::SIGSTOP)?;
-    let outcome = replay_mixes(g);
-    scheduler.signal(libc::SIGCONT)?;
-    outcome
-}
-
-/// Kernel threads visit some ten times a second, and one that the recorders miss can put the model
-/// out of step for good. So each mix has several tries, one of which must agree at every turn.
-fn replay_mixes(g: &Guest) -> Result<()> {
-    const TRIES: usize = 6;
-    const LEAST_ON_TIME_PCT: f64 = 70.0;
+    g.keep_to_first_cpu()?;
     for &mix in MIXES {
-        let mut outcome = replay(mix);
-        for _ in 1..TRIES {
-            if !matches!(outcome, Ok((_, on_time_pct)) if on_time_pct >= LEAST_ON_TIME_PCT) {
-                outcome = replay(mix);
-            }
-        }
-        let (turns, on_time_pct) = outcome?;
+        let (turns, on_time_pct) = replay(mix)?;
         g.expect("turns that the model agrees with", turns as f64)
             .at_least(50.0);
         g.expect("that also end where it says, %", on_time_pct)
-            .at_least(LEAST_ON_TIME_PCT);
+            .at_least(80.0);
     }
     Ok(())
 }
 
 /// Runs `mix`. Returns its number of turns, and the percentage that ended where the model says.
 fn replay(mix: Mix) -> Result<(usize, f64)> {
-    // Let the kernel settle: its threads' wake-ups cut turns short.
-    sleep(secs(1));
-    let start = |&(nice, _, slice): &(i32, f64, u64)| task().nice(nice).slice(ms(slice)).recorder();
+    let start =
+        |&(nice, _, slice): &(i32, f64, u64)| task().cpu(1).nice(nice).slice(ms(slice)).recorder();
     let tasks = mix.iter().map(start).collect::<Result<Vec<_>>>()?;
     let groups = Vec::from_iter(tasks.iter().map(|tasks| &tasks[..]));
-    let window = measure(secs(3), &groups)?;
+    // The model starts with no lag and whole requests, as tasks do that wake together.
+    sleep(ms(500));
+    tasks.iter().for_each(|task| task.signal(libc::SIGSTOP));
+    sleep(secs(1));
+    let window = Window::open(&groups)?;
+    tasks.iter().for_each(|task| task.signal(libc::SIGCONT));
+    sleep(secs(3));
+    let window = window.close()?;
     // Not `run_order`, which joins runs: a kernel thread that comes between two causes a pick.
     let mut runs = Vec::new();
     for (task, recorder) in groups.iter().enumerate() {

@@ -12,7 +12,7 @@ use std::process::{Command, Stdio};
 use std::sync::mpsc::Receiver;
 
 use anyhow::{Context, Result, ensure};
-use scx_bench::read;
+use scx_bench::{read, write};
 
 pub use figure::Figure;
 pub use runner::run;
@@ -148,6 +148,18 @@ impl Guest<'_> {
             self.sh("insmod /modules/configfs.ko || true; insmod /modules/null_blk.ko irqmode=2 completion_nsec=1000000")?;
         }
         Ok(device)
+    }
+
+    /// Sends every task that can move to CPU 0, and stops the kernel's periodic visits to the
+    /// others. This outlasts the scenario.
+    pub fn keep_to_first_cpu(&self) -> Result<()> {
+        write("/sys/devices/virtual/workqueue/cpumask", 1)?;
+        write("/proc/sys/vm/stat_interval", 3600)?;
+        self.sh(
+            "[ ! -e /proc/sys/kernel/watchdog ] || echo 0 >/proc/sys/kernel/watchdog
+            cd /proc; for pid in [0-9]*; do taskset -ap 1 $pid || true; done >/dev/null 2>&1",
+        )
+        .map(drop)
     }
 
     /// Lets the kernel log warnings that contain this text.
