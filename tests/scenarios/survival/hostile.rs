@@ -1,5 +1,9 @@
 //! Hostile load on CPUs that truly run in parallel, while the settings change.
 
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+
 use fastrand::Rng;
 use scx_tests::prelude::*;
 
@@ -10,6 +14,9 @@ use super::{
 use crate::fiddler::Fiddler;
 
 const ENABLE_SEQ: &str = "/sys/kernel/sched_ext/enable_seq";
+
+/// While this file exists, the settings stay as they were loaded.
+const CALM: &str = "/tmp/calm";
 
 type Ingredient = fn(&Guest, &mut Rng, Duration) -> Result<()>;
 
@@ -24,14 +31,7 @@ const INGREDIENTS: [(&str, Ingredient); 9] = [
     ("extremes", extremes),
     ("higher classes", higher_classes),
     ("cgroups", cgroups),
-    ("crowd", |_, random, length| {
-        endure(
-            &task()
-                .cpus(0..2)
-                .thread_crowd([300, 10_000][random.usize(..2)])?,
-            length,
-        )
-    }),
+    ("crowd", crowd),
     ("hotplug", hotplug),
     ("suspend", |g, _, _| {
         let _sleepers = task().count(8).sleeper()?;
@@ -129,12 +129,21 @@ fn with_fiddling(
                     .sparing(sparing),
             )
         };
+        let is_calm = || Path::new(CALM).exists();
         // The scheduler hangs up on a client that is starved for long, and is away during a restart.
         for round in 0.. {
             let mut fiddler = fresh(round);
-            while let Ok(Ok(change)) = fiddler.as_mut().map(|fiddler| fiddler.change(&[])) {
+            while !is_calm()
+                && let Ok(Ok(change)) = fiddler.as_mut().map(|fiddler| fiddler.change(&[]))
+            {
                 change.iter().for_each(|_| probe.count());
                 sleep(ms(100));
+            }
+            while is_calm() {
+                Command::new(format!("scx_{policy}"))
+                    .arg("reset")
+                    .output()?;
+                sleep(secs(2));
             }
             sleep(ms(500));
         }
@@ -311,6 +320,20 @@ fn cgroups(g: &Guest, random: &mut Rng, length: Duration) -> Result<()> {
         }
         task().cgroup(&home).apply(guests)?;
     }
+    Ok(())
+}
+
+fn crowd(_: &Guest, random: &mut Rng, length: Duration) -> Result<()> {
+    let count = [300, 10_000][random.usize(..2)];
+    let crowd = task().cpus(0..2).thread_crowd(count)?;
+    endure(&crowd, length)?;
+    // Dying threads pass a kernel mutex along. If the settings make each wait for a slice of 100 ms,
+    // thousands take minutes, and the kernel reports the last as hung.
+    if count > 1000 {
+        fs::write(CALM, "")?;
+    }
+    drop(crowd);
+    let _ = fs::remove_file(CALM);
     Ok(())
 }
 
