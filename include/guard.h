@@ -7,12 +7,13 @@
  * --max-wait-ms, for RESCUE_TURN_NS that nothing of ours may preempt.
  *
  * Rescues take at most RESCUE_SHARE_PCT of a CPU until a wait is urgent, and all of it after.
- * A round of them takes RESCUE_ROUND_NS and leaves as long again for the switches between them, so
- * no wait exceeds max(--max-wait-ms, 10 s) + 10 s.
+ * A round of them takes RESCUE_ROUND_NS at most, which leaves as long again for the switches
+ * between them, so no wait exceeds max(--max-wait-ms, 10 s) + 10 s. Kernel threads go first: see
+ * kthreads.h.
  */
 #pragma once
 
-#include "waiters.h"
+#include "kthreads.h"
 
 #define URGENT_WAIT_NS	(10 * SEC_NS)
 #define RESCUE_ROUND_NS (5 * SEC_NS)
@@ -40,8 +41,10 @@ __noinline int find_stranded(s32 id, struct waiter *found __arg_nonnull)
 		s32 peer = peer_cpu(cpu, i);
 		struct rq *rq = peer == NO_CPU ? NULL : cpu_runqueue(peer);
 
-		if (rq && cpu_is_lost(rq) && find_oldest_waiter(peer, id, found) &&
-		    found->waited_ns >= GUARD_PERIOD_NS)
+		if (!rq || !cpu_is_lost(rq))
+			continue;
+		if (find_overdue_kthread(peer, id, found) ||
+		    (find_oldest_waiter(peer, id, found) && found->waited_ns >= GUARD_PERIOD_NS))
 			return true;
 	}
 	return false;
@@ -53,6 +56,8 @@ static bool find_starving(const struct event *ev, struct waiter *waiter)
 	struct cpu_state *cpu = ev->cpu;
 	u64 next = GUARD_PERIOD_NS;
 
+	if (find_overdue_kthread(cpu->id, cpu->id, waiter))
+		return true;
 	if (find_oldest_waiter(cpu->id, cpu->id, waiter))
 		next = min(next, time_to_rescue(ev, waiter));
 	if (!next || find_stranded(cpu->id, waiter))
@@ -125,12 +130,20 @@ __noinline int guard_dispatch(s32 cpu)
 	return find_starving(&ev, &waiter) && take_waiter(&ev, &waiter);
 }
 
-/* Begin a rescued task's turn of @ns at most. Returns its length. */
-static u64 start_rescue(const struct event *ev, u64 ns)
+/* A round that is running late makes up for it with shorter turns. */
+static __always_inline u64 rescue_round_ns(const struct event *ev, const struct task_struct *p)
 {
-	ns = fit_turn(ns, nr_runnable(ev->cpu, ev->rq), RESCUE_ROUND_NS);
+	u64 late_ns = time_delta(waited_ns(p), max(ev->cfg->max_wait_ns, URGENT_WAIT_NS));
+
+	return max((u64)time_delta(RESCUE_ROUND_NS, late_ns), RESCUE_ROUND_NS / 8);
+}
+
+/* Begin the turn of @p, which was rescued for @ns. Returns the length that it gets. */
+static u64 start_rescue(const struct event *ev, const struct task_struct *p, u64 ns)
+{
+	ns = fit_turn(ns, nr_runnable(ev->cpu, ev->rq), rescue_round_ns(ev, p));
 	ev->cpu->protected = true;
 	ev->cpu->rescue_after = ev->now + ns * 100 / RESCUE_SHARE_PCT;
 	count(CTR_RESCUES);
-	return ns;
+	return is_kthread(p) ? KTHREAD_TURN_NS : ns;
 }

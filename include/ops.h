@@ -91,6 +91,8 @@ void BPF_STRUCT_OPS(classic_enqueue, struct task_struct *p, u64 flags)
 		return;
 	}
 	place_task(&ev, p, t, why, &place);
+	if (unlikely(is_kthread(p)))
+		note_kthread(ev.cpu->id, p->pid);
 
 	/* The task that the dispatch took was snatched away, and the CPU is about to idle. */
 	if (unlikely(flags & SCX_ENQ_LAST) && !ev.cpu->resting)
@@ -228,7 +230,7 @@ void BPF_STRUCT_OPS(classic_running, struct task_struct *p)
 
 	slice = policy_start(&ev, p, t, false);
 	if (unlikely(t->rescued))
-		slice = start_rescue(&ev, t->grace_ns ? GRACE_SLICE_NS : RESCUE_TURN_NS);
+		slice = start_rescue(&ev, p, t->grace_ns ? GRACE_SLICE_NS : RESCUE_TURN_NS);
 	run_for(&ev, p, t, slice);
 	finish_handoff(&ev, t);
 	/*

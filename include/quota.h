@@ -164,7 +164,7 @@ static bool may_park(const struct event *ev, struct task_struct *p, const struct
 		     bool waking)
 {
 	/* One that wakes from an uninterruptible sleep may just have been handed a lock. */
-	if (waking && t->sleep_kind == SLEEP_VOLUNTARY && !(p->flags & PF_KTHREAD))
+	if (waking && t->sleep_kind == SLEEP_VOLUNTARY && !is_kthread(p))
 		return true;
 	if (t->forked || t->grace_ns > grace_allowed(p))
 		return true;

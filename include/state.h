@@ -79,6 +79,8 @@ struct task_state {
 
 _Static_assert(sizeof(struct task_state) <= 256, "per-task state is limited to 256 bytes");
 
+#define MAX_NOTED_KTHREADS 32
+
 struct cpu_state {
 	struct bpf_timer timer;
 	u64 rq_address; /* (c) */
@@ -118,6 +120,7 @@ struct cpu_state {
 	u32 utilisation;    /* (p) see cpufreq.h */
 	u32 perf_hint;	    /* (r) */
 	struct policy_cpu policy;
+	s32 kthreads[MAX_NOTED_KTHREADS]; /* (p) pids, or 0: see kthreads.h */
 	/* Array elements lie end to end: keep the next CPU's writes off this one's lines. */
 	u8 padding[64];
 };
@@ -242,9 +245,14 @@ static __always_inline bool is_real_time(const struct task_struct *p)
 	return p->normal_prio < 100;
 }
 
+static __always_inline bool is_kthread(const struct task_struct *p)
+{
+	return p->flags & PF_KTHREAD;
+}
+
 static __always_inline bool is_per_cpu_kthread(const struct task_struct *p)
 {
-	return (p->flags & PF_KTHREAD) && p->nr_cpus_allowed == 1;
+	return is_kthread(p) && p->nr_cpus_allowed == 1;
 }
 
 static __always_inline bool is_movable(const struct task_struct *p)

@@ -2,12 +2,23 @@
 
 use scx_tests::prelude::*;
 
-use crate::survival::meddle;
+use crate::survival::{expect_prompt_kernel_threads, meddle};
 
 pub fn scenarios() -> Vec<Scenario> {
     let eevdf = |scenario: Scenario| scenario.under("eevdf", &[]);
     vec![
         eevdf(Scenario::quick("extreme_weights", extreme_weights)),
+        Scenario::quick("kernel_threads_in_a_crowd", kernel_threads_in_a_crowd).under(
+            "eevdf",
+            &[
+                "--slice-us",
+                "100000",
+                "--wakeup-preempt",
+                "off",
+                "--max-wait-ms",
+                "15000",
+            ],
+        ),
         eevdf(Scenario::full("a_thousand_hogs", a_thousand_hogs)),
         eevdf(Scenario::full(
             "reniced_while_starving",
@@ -48,6 +59,12 @@ fn a_thousand_hogs(g: &mut Guest) -> Result<()> {
         }
     }
     Ok(())
+}
+
+/// With the same slice as the hogs, a kernel thread has its turn after all of them.
+fn kernel_threads_in_a_crowd(g: &mut Guest) -> Result<()> {
+    let _hogs = task().count(200).hog()?;
+    expect_prompt_kernel_threads(g, secs(30))
 }
 
 /// Each change requeues the task, but does not restart the watchdog's clock.

@@ -89,6 +89,21 @@ fn with_canaries(g: &Guest, load: impl FnOnce() -> Result<()>) -> Result<()> {
     Ok(())
 }
 
+/// Gives each CPU's kernel worker jobs for `length`. The watchdog's own job must not wait 15 s.
+pub fn expect_prompt_kernel_threads(g: &Guest, length: Duration) -> Result<()> {
+    let (end, mut longest) = (now() + length, Duration::ZERO);
+    while now() < end {
+        sleep(ms(500));
+        let start = now();
+        write("/proc/sys/vm/stat_refresh", 1)?;
+        longest = longest.max(now() - start);
+    }
+    // 1 s for each kernel thread that the job takes, and starting a worker takes three more.
+    g.expect("a kernel worker's slowest job, s", longest.as_secs_f64())
+        .at_most(4.5);
+    Ok(())
+}
+
 /// Lets `tasks` run for a while, which they must survive.
 fn endure(tasks: &Tasks, length: Duration) -> Result<()> {
     sleep(length);

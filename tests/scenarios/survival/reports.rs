@@ -11,8 +11,8 @@ use scx_tests::prelude::*;
 
 use super::{
     BOUND_S, DEADLINE_SERVER_WARNING, KERNELS, MODES, Mode, PAST_THE_BOUND, allow_hotplug_messages,
-    await_cpus, endure, for_each_mode, set_online, stress_ng, suspend, under_each_mode,
-    with_canaries,
+    await_cpus, endure, expect_prompt_kernel_threads, for_each_mode, set_online, stress_ng,
+    suspend, under_each_mode, with_canaries,
 };
 use crate::loader::{await_log, refused};
 use crate::policies::needing_all;
@@ -226,7 +226,7 @@ fn ten_thousand_threads(g: &mut Guest) -> Result<()> {
             with_canaries(g, || {
                 let window = Window::open(&[])?;
                 crowd.signal(libc::SIGCONT);
-                endure(&crowd, PAST_THE_BOUND)?;
+                expect_prompt_kernel_threads(g, PAST_THE_BOUND)?;
                 g.expect("runnable tasks", runnable_tasks()?)
                     .at_least(10_000.0);
                 g.expect("idle, %", window.close()?.idle_pct()).at_most(1.0);

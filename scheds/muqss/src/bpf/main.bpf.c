@@ -181,7 +181,7 @@ static u64 policy_start(const struct event *ev, struct task_struct *p, struct ta
 
 	cpu->policy.standing = standing_of(ev, t);
 	WRITE_ONCE(cpu->policy.bar, cpu->policy.standing);
-	WRITE_ONCE(cpu->policy.runs_kthread, p->flags & PF_KTHREAD);
+	WRITE_ONCE(cpu->policy.runs_kthread, is_kthread(p));
 	t->policy.worsened = false;
 	/* A sibling waits for the end of this slice, or this task is to make way at once. */
 	if (unlikely(cpu->policy.smt_bias || reconsider))

@@ -31,7 +31,7 @@ __noinline u32 sibling_bias(s32 id)
 /* Kernel threads neither give way nor make others do so. */
 static __always_inline u32 tolerance_of(const struct task_struct *p, const struct task_state *t)
 {
-	return p->flags & PF_KTHREAD ? ISO_BIAS : smt_tolerance(t->policy.band, &t->policy.se);
+	return is_kthread(p) ? ISO_BIAS : smt_tolerance(t->policy.band, &t->policy.se);
 }
 
 static __always_inline bool smt_nice_admits(const struct event *ev, s32 id, u32 tolerance)
@@ -78,6 +78,6 @@ static __always_inline bool smt_nice_start(const struct event *ev, const struct 
 		return false;
 	}
 	WRITE_ONCE(ev->cpu->policy.smt_tolerance, tolerance_of(p, t));
-	set_bias(ev, p->flags & PF_KTHREAD ? 0 : smt_bias(t->policy.band, &t->policy.se));
+	set_bias(ev, is_kthread(p) ? 0 : smt_bias(t->policy.band, &t->policy.se));
 	return !smt_nice_admits(ev, ev->cpu->id, ev->cpu->policy.smt_tolerance);
 }
