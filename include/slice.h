@@ -78,7 +78,8 @@ static __always_inline void time_slice_end(const struct event *ev)
 	struct cpu_state *cpu = ev->cpu;
 	u64 timer_at;
 
-	if (!ev->cfg->slice_timer && !cpu->nohz_full)
+	/* A round of rescues that each lasted until a tick would outlast the watchdog. */
+	if (!ev->cfg->slice_timer && !cpu->nohz_full && !cpu->protected)
 		return;
 	if (!cpu->alarm_at) {
 		/* The usual case of set_alarm(), without the call. */
