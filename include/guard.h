@@ -81,43 +81,6 @@ static bool guard_tick(const struct event *ev)
 	return ev->cpu->starving;
 }
 
-static bool take_starving(const struct event *ev, struct bpf_iter_scx_dsq *it,
-			  struct task_struct *p)
-{
-	struct task_state *t = task_state(p);
-
-	if (!t || !take_visited(ev, it, p))
-		return false;
-	t->rescued = true;
-	return true;
-}
-
-static bool take_waiter(const struct event *ev, const struct waiter *waiter)
-{
-	struct bpf_iter_scx_dsq it;
-	struct task_struct *p;
-	bool taken = false;
-
-	/* An iterator can move any task of its queue, without walking to it. */
-	if (bpf_iter_scx_dsq_new(&it, waiter->queue, 0))
-		goto out;
-	p = bpf_task_from_pid(waiter->pid);
-	if (p) {
-		taken = take_starving(ev, &it, p);
-		bpf_task_release(p);
-		goto out;
-	}
-	while ((p = bpf_iter_scx_dsq_next(&it))) {
-		if (address_of(p) == waiter->address) {
-			taken = take_starving(ev, &it, p);
-			break;
-		}
-	}
-out:
-	bpf_iter_scx_dsq_destroy(&it);
-	return taken;
-}
-
 /* In a dispatch with the guard due: take a starving task, if there is one. */
 __noinline int guard_dispatch(s32 cpu)
 {
@@ -127,7 +90,7 @@ __noinline int guard_dispatch(s32 cpu)
 	if (!open_event(&ev, cpu))
 		return false;
 	ev.cpu->starving = false;
-	return find_starving(&ev, &waiter) && take_waiter(&ev, &waiter);
+	return find_starving(&ev, &waiter) && take_waiter(&ev, &waiter, true);
 }
 
 /* A round that is running late makes up for it with shorter turns. */

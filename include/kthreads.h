@@ -40,7 +40,10 @@ __noinline int consider_kthread(s32 pid, s32 from, s32 to, struct waiter *found 
 
 	if (!p)
 		return false;
-	waiter = (struct waiter){queue_holding(p), waited_ns(p), address_of(p), pid};
+	waiter = (struct waiter){.queue = queue_holding(p),
+				 .waited_ns = waited_ns(p),
+				 .address = address_of(p),
+				 .pid = pid};
 	waits = waiter.queue < RESERVED_QUEUES && task_cpu(p) == from;
 	if (waits && waiter.waited_ns > found->waited_ns && (from == to || is_allowed(p, to)))
 		*found = waiter;

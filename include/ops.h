@@ -10,6 +10,7 @@
 #include "cpufreq.h"
 #include "guard.h"
 #include "misfit.h"
+#include "mixed_queue.h"
 #include "nohz.h"
 #include "quota.h"
 #ifdef POLICY_GROUP_WEIGHTS

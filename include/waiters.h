@@ -57,6 +57,7 @@ struct waiter {
 	u64 queue;
 	u64 waited_ns;
 	u64 address; /* identifies a task that has exited and lost its pid */
+	u64 key;     /* set by find_own_waiter() alone */
 	s32 pid;
 };
 
@@ -87,6 +88,44 @@ __noinline int find_oldest_waiter(s32 from, s32 to, struct waiter *found __arg_n
 		p = next_waiter(rq, p);
 	}
 	return false;
+}
+
+static bool take_found(const struct event *ev, struct bpf_iter_scx_dsq *it, struct task_struct *p,
+		       bool rescued)
+{
+	struct task_state *t = task_state(p);
+
+	if (!t || !take_visited(ev, it, p))
+		return false;
+	t->rescued = rescued;
+	return true;
+}
+
+/* In a dispatch: run @waiter, if it is still in its queue. */
+static bool take_waiter(const struct event *ev, const struct waiter *waiter, bool rescued)
+{
+	struct bpf_iter_scx_dsq it;
+	struct task_struct *p;
+	bool taken = false;
+
+	/* An iterator can move any task of its queue, without walking to it. */
+	if (bpf_iter_scx_dsq_new(&it, waiter->queue, 0))
+		goto out;
+	p = bpf_task_from_pid(waiter->pid);
+	if (p) {
+		taken = take_found(ev, &it, p, rescued);
+		bpf_task_release(p);
+		goto out;
+	}
+	while ((p = bpf_iter_scx_dsq_next(&it))) {
+		if (address_of(p) == waiter->address) {
+			taken = take_found(ev, &it, p, rescued);
+			break;
+		}
+	}
+out:
+	bpf_iter_scx_dsq_destroy(&it);
+	return taken;
 }
 
 /*

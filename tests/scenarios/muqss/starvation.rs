@@ -108,7 +108,7 @@ fn refused_by_smt_nice(g: &mut Guest) -> Result<()> {
 
 /// The shared queue starts with more tasks for CPU 0 than CPU 1 steps over.
 fn behind_pinned_tasks(g: &mut Guest) -> Result<()> {
-    let _crowd = task().count(150).cpu(0).hog()?;
+    let _crowd = task().count(600).cpu(0).hog()?;
     let pair = task().count(2).cpu(1).nice(19).hog()?;
     sleep(secs(1));
     for share in measure(secs(3), &[&pair])?.shares(&pair) {

@@ -38,6 +38,13 @@ pub fn scenarios() -> Vec<Scenario> {
             .on(machine().shift(3).memory_mib(2048))
             .kernels(KERNELS),
     );
+    let pinned = Scenario::full("a_pinned_crowd_without_the_timer", pinned_crowd);
+    all.push(
+        needing_all(pinned)
+            .on(machine().shift(3).memory_mib(2048))
+            .needs(&["bpftool"])
+            .kernels(KERNELS),
+    );
     all.extend(for_each_mode(
         "pinned_behind_a_real_time_hog",
         machine(),
@@ -236,6 +243,50 @@ fn ten_thousand_threads(g: &mut Guest) -> Result<()> {
         })?;
     }
     Ok(())
+}
+
+/// With a tick for each, a round of this crowd would take 24 s. The other CPU keeps looking for work.
+fn pinned_crowd(g: &mut Guest) -> Result<()> {
+    let crowd = task().cpu(0).thread_crowd(6000)?;
+    crowd.signal(libc::SIGSTOP);
+    for (_, policy, args) in MODES {
+        g.under(policy, &[args, &["--slice-timer", "off"]].concat(), |g| {
+            let canary = task().cpu(0).policy(Policy::Idle).hog()?;
+            crowd.signal(libc::SIGCONT);
+            let watcher = watch_progress(&[&canary[0]], ms(250))?;
+            sleep(secs(1));
+            let neighbour = task().cpu(1).sleeper()?;
+            let cost = dispatch_ns(g)? / 8.0;
+            g.expect("instructions per dispatch", cost)
+                .at_most(40_000.0);
+            drop(neighbour);
+            sleep(PAST_THE_BOUND);
+            let longest = watcher.samples(1)?.max_us() / 1e6;
+            g.expect("the canary's longest wait, s", longest)
+                .at_most(BOUND_S);
+            crowd.signal(libc::SIGSTOP);
+            Ok(())
+        })?;
+    }
+    Ok(())
+}
+
+/// The mean time that a dispatch takes during the next second.
+fn dispatch_ns(g: &Guest) -> Result<f64> {
+    write("/proc/sys/kernel/bpf_stats_enabled", 1)?;
+    sleep(secs(1));
+    write("/proc/sys/kernel/bpf_stats_enabled", 0)?;
+    let listing = g.run("bpftool", &["-j", "prog"])?;
+    let programs: Vec<serde_json::Value> = serde_json::from_str(&listing)?;
+    // An earlier scheduler's may not be freed yet.
+    let dispatch = programs
+        .iter()
+        .rfind(|program| program["name"] == "classic_dispatch");
+    let figure = |name: &str| dispatch.and_then(|program| program[name].as_f64());
+    let mean = figure("run_time_ns")
+        .zip(figure("run_cnt"))
+        .map(|(ns, calls)| ns / calls);
+    mean.context("no dispatch was timed")
 }
 
 fn runnable_tasks() -> Result<f64> {

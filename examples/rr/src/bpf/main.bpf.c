@@ -43,7 +43,7 @@ static enum pick policy_dispatch(const struct event *ev, struct task_struct *pre
 	for (u32 i = 0; !t && i < nr_peers(); i++) {
 		s32 peer = peer_cpu(ev->cpu, i);
 
-		if (has_spare_task(peer) && take_first(peer))
+		if (has_spare_task(peer) && take_first_allowed(ev->cpu->id, peer))
 			return PICK_TAKEN;
 	}
 	return PICK_NOTHING;

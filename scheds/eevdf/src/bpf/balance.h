@@ -41,9 +41,9 @@ __noinline int pull_matching(s32 to, s32 from, u64 max_load, bool cold_only)
 	return false;
 }
 
-static __always_inline bool pull_any(s32 from)
+static __always_inline bool pull_any(s32 to, s32 from)
 {
-	return take_first(READY(from)) || take_first(PENDING(from));
+	return take_first_allowed(to, READY(from)) || take_first_allowed(to, PENDING(from));
 }
 
 /*
@@ -76,7 +76,7 @@ __noinline int idle_pull(s32 id, bool shared_wake)
 
 	if (!cpu)
 		return false;
-	if (peer != NO_CPU && pull_any(peer)) {
+	if (peer != NO_CPU && pull_any(id, peer)) {
 		count(CTR_SHARED_WAKE_PULLS);
 		return true;
 	}
@@ -85,7 +85,8 @@ __noinline int idle_pull(s32 id, bool shared_wake)
 		/* The first peer is the one that summoned us, and it knows best. */
 		if (peer == NO_CPU || (i && !has_spare_task(peer)))
 			continue;
-		if (i == 0 || shared_wake ? pull_any(peer) : pull_matching(id, peer, ~0ULL, true))
+		if (i == 0 || shared_wake ? pull_any(id, peer)
+					  : pull_matching(id, peer, ~0ULL, true))
 			return true;
 	}
 	return false;

@@ -13,8 +13,8 @@
 #define BALANCE_16THS 15
 #define ROTATE_16THS  17
 
-/* Take any waiter of CPU @from, a bucket's if possible. */
-__noinline int take_any(s32 from)
+/* Take any waiter of CPU @from for CPU @to, a bucket's if possible. */
+__noinline int take_any(s32 to, s32 from)
 {
 	struct cpu_state *cpu = cpu_state(from);
 	u32 i;
@@ -22,10 +22,10 @@ __noinline int take_any(s32 from)
 	if (!cpu)
 		return false;
 	bpf_for(i, 0, READ_ONCE(cpu->policy.nr_active)) {
-		if (take_first(LANE_QUEUE(from, active_entity(cpu, i)->lane)))
+		if (take_first_allowed(to, LANE_QUEUE(from, active_entity(cpu, i)->lane)))
 			return true;
 	}
-	return take_first(LANE_QUEUE(from, FAIR_LANE));
+	return take_first_allowed(to, LANE_QUEUE(from, FAIR_LANE));
 }
 
 /* CPU @id has nothing to run: take the nearest waiting task. */
@@ -39,7 +39,7 @@ __noinline int idle_pull(s32 id)
 	for (i = 0; i < nr_peers(); i++) {
 		s32 peer = peer_cpu(cpu, i);
 
-		if (peer != NO_CPU && has_spare_task(peer) && take_any(peer))
+		if (peer != NO_CPU && has_spare_task(peer) && take_any(id, peer))
 			return true;
 	}
 	return false;
@@ -62,7 +62,7 @@ __noinline int pull_by_pressure(s32 to, s32 from, u64 sixteenths)
 		if (!entity->guaranteed || weight >= pressure ||
 		    (here->policy.pressure + weight) * 16 >= pressure * sixteenths)
 			continue;
-		if (take_first(LANE_QUEUE(from, entity->lane))) {
+		if (take_first_allowed(to, LANE_QUEUE(from, entity->lane))) {
 			/* Or the next CPU to balance would pull too. */
 			WRITE_ONCE(there->policy.pressure, pressure - weight);
 			return true;

@@ -190,7 +190,7 @@ static enum pick policy_dispatch(const struct event *ev, struct task_struct *pre
 	}
 
 	/* An entity's last task may be throttled, or on its way to another CPU. */
-	if (first && (take_first(LANE_QUEUE(cpu->id, first->lane)) || take_any(cpu->id)))
+	if (first && (take_first(LANE_QUEUE(cpu->id, first->lane)) || take_any(cpu->id, cpu->id)))
 		return PICK_TAKEN;
 	publish_slack(cpu);
 	return idle_pull(cpu->id) ? PICK_TAKEN : PICK_NOTHING;

@@ -58,7 +58,7 @@ __noinline u64 first_key(s32 id, u32 queue, u64 below, u32 depth)
 			continue;
 		if (queue != cpu->policy.queue || !nr_waiting_on(id))
 			break;
-		/* This CPU's waiters are further back. Let the kernel find the first of them. */
+		/* This CPU's waiters are further back. take_from() finds them. */
 		count(CTR_FALLBACK_LOOKUP);
 		return key;
 	}
@@ -82,7 +82,7 @@ __noinline int take_from(s32 id, u32 queue)
 	if (!open_event(&ev, id))
 		return false;
 	if (!ev.cpu->policy.lookup.sibling_bias)
-		return take_first(queue);
+		return take_within(id, queue, scx_bpf_dsq_nr_queued(queue), MAX_OWN_SCAN);
 	ev.cpu->steps = 0;
 	for_each_queued(p, queue)
 	{
@@ -180,7 +180,7 @@ static __always_inline bool take_earliest(const struct event *ev, u64 running_ke
 
 	best->waiters = max(scx_bpf_dsq_nr_queued(own), 0);
 	if (!running && !nr_other_queues(cpu) && !best->sibling_bias)
-		return best->waiters && take_first(own);
+		return take_within(cpu->id, own, best->waiters, MAX_OWN_SCAN);
 
 	if (best->waiters)
 		own_key = first_key(cpu->id, own, running_key + running, MAX_OWN_SCAN);
