@@ -115,6 +115,8 @@ fn with_fiddling(
         "uses obsolete",
         "Breaking affinity",
         "no longer affine",
+        // A stressor that is killed within setsid() fails an allocation.
+        "autogroup_create",
     ] {
         g.allow_kernel_message(harmless);
     }

@@ -22,7 +22,7 @@ pub fn scenarios() -> Vec<Scenario> {
         Scenario::full("a_hundred_switches", switches).on(Machine::cpus(1).parallel()),
     ];
     all.extend(shared.map(|scenario| needing_all(scenario).needs(&["bpftool"]).kernels(KERNELS)));
-    let stalls = Scenario::bench("attach_and_detach", stalls).on(Machine::cpus(2));
+    let stalls = Scenario::bench("attach_and_detach", stalls).on(Machine::cpus(2).memory_mib(2048));
     all.push(stalls.needs(&["scx_eevdf"]).kernels(KERNELS));
     all
 }

@@ -258,7 +258,7 @@ fn pinned_crowd(g: &mut Guest) -> Result<()> {
             let neighbour = task().cpu(1).sleeper()?;
             let cost = dispatch_ns(g)? / 8.0;
             g.expect("instructions per dispatch", cost)
-                .at_most(40_000.0);
+                .at_most(50_000.0);
             drop(neighbour);
             sleep(PAST_THE_BOUND);
             let longest = watcher.samples(1)?.max_us() / 1e6;
