@@ -8,18 +8,27 @@
  *
  * Rescues take at most RESCUE_SHARE_PCT of a CPU until a wait is urgent, and all of it after.
  * A round of them takes RESCUE_ROUND_NS at most, which leaves as long again for the switches
- * between them, so no wait exceeds max(--max-wait-ms, 10 s) + 10 s. Kernel threads go first: see
- * kthreads.h.
+ * between them, so no wait exceeds max(--max-wait-ms, 10 s) + 10 s. Other CPUs help with a round
+ * that is under way, and some tasks go before it: see vital.h.
  */
 #pragma once
 
-#include "kthreads.h"
+#include "vital.h"
 
 #define URGENT_WAIT_NS	(10 * SEC_NS)
 #define RESCUE_ROUND_NS (5 * SEC_NS)
 
 /* The longest between two looks, and how long a task is left behind a real-time one. */
 #define GUARD_PERIOD_NS (100 * MSEC)
+
+/* How far a CPU falls behind with its urgent rescues before its peers help. */
+#define HELP_AFTER_NS SEC_NS
+
+/* From this wait on, a task is rescued whatever share of the CPU that takes. */
+static __always_inline u64 urgent_after_ns(const struct settings *cfg)
+{
+	return max(cfg->max_wait_ns, URGENT_WAIT_NS);
+}
 
 /* How long until @waiter is to be rescued; 0 if that is now. */
 static u64 time_to_rescue(const struct event *ev, const struct waiter *waiter)
@@ -30,21 +39,32 @@ static u64 time_to_rescue(const struct event *ev, const struct waiter *waiter)
 	return max(overdue_in, min(urgent_in, (u64)time_delta(ev->cpu->rescue_after, ev->now)));
 }
 
-/* A CPU that a higher class holds neither ticks nor dispatches for us, so its peers look for it. */
+/* Whether CPU @id can take a task that CPU @peer will not get to in time. */
+__noinline int find_stranded_on(s32 peer, s32 id, struct waiter *found __arg_nonnull)
+{
+	struct rq *rq = cpu_runqueue(peer);
+	u64 patience = urgent_after_ns(settings()) + HELP_AFTER_NS;
+	const struct task_struct *oldest = rq ? first_waiter(rq) : NULL;
+
+	if (!rq || !oldest)
+		return false;
+	/* A CPU that a higher class holds neither ticks nor dispatches for us. */
+	if (cpu_is_lost(rq)) {
+		if (find_overdue_vital(peer, id, found))
+			return true;
+		patience = GUARD_PERIOD_NS;
+	} else if (waited_ns(oldest) < patience || queue_holding(oldest) >= RESERVED_QUEUES) {
+		return false;
+	}
+	return find_oldest_waiter(peer, id, found) && found->waited_ns >= patience;
+}
+
 __noinline int find_stranded(s32 id, struct waiter *found __arg_nonnull)
 {
-	struct cpu_state *cpu = cpu_state(id);
-
-	if (!cpu)
-		return false;
 	for (u32 i = 1; i < nr_peers(); i++) {
-		s32 peer = peer_cpu(cpu, i);
-		struct rq *rq = peer == NO_CPU ? NULL : cpu_runqueue(peer);
+		s32 peer = peer_of(id, i);
 
-		if (!rq || !cpu_is_lost(rq))
-			continue;
-		if (find_overdue_kthread(peer, id, found) ||
-		    (find_oldest_waiter(peer, id, found) && found->waited_ns >= GUARD_PERIOD_NS))
+		if (peer != NO_CPU && find_stranded_on(peer, id, found))
 			return true;
 	}
 	return false;
@@ -56,7 +76,7 @@ static bool find_starving(const struct event *ev, struct waiter *waiter)
 	struct cpu_state *cpu = ev->cpu;
 	u64 next = GUARD_PERIOD_NS;
 
-	if (find_overdue_kthread(cpu->id, cpu->id, waiter))
+	if (find_overdue_vital(cpu->id, cpu->id, waiter))
 		return true;
 	if (find_oldest_waiter(cpu->id, cpu->id, waiter))
 		next = min(next, time_to_rescue(ev, waiter));
@@ -90,13 +110,18 @@ __noinline int guard_dispatch(s32 cpu)
 	if (!open_event(&ev, cpu))
 		return false;
 	ev.cpu->starving = false;
-	return find_starving(&ev, &waiter) && take_waiter(&ev, &waiter, true);
+	/* Another CPU may be after the same task, and losing it would cost the round a tick. */
+	for (u32 attempt = 0; attempt < 2 && find_starving(&ev, &waiter); attempt++) {
+		if (take_waiter(&ev, &waiter, true))
+			return true;
+	}
+	return false;
 }
 
 /* A round that is running late makes up for it with shorter turns. */
 static __always_inline u64 rescue_round_ns(const struct event *ev, const struct task_struct *p)
 {
-	u64 late_ns = time_delta(waited_ns(p), max(ev->cfg->max_wait_ns, URGENT_WAIT_NS));
+	u64 late_ns = time_delta(waited_ns(p), urgent_after_ns(ev->cfg));
 
 	return max((u64)time_delta(RESCUE_ROUND_NS, late_ns), RESCUE_ROUND_NS / 8);
 }

@@ -14,11 +14,41 @@
 
 #define MAX_OWN_WAITERS 128
 
+/* In a dispatch: run the first task after the first @skip that may move, up to @max_key. */
+__noinline int take_offer(s32 to, u64 queue, u32 skip, u64 max_key)
+{
+	struct task_struct *p;
+	struct event ev;
+
+	if (!open_event(&ev, to))
+		return false;
+	ev.cpu->steps = 0;
+	for_each_queued(p, queue)
+	{
+		if (++ev.cpu->steps > MAX_STEAL_SCAN || queued_key(p) > max_key)
+			break;
+		if (ev.cpu->steps > skip && take_task(&ev, p))
+			return true;
+	}
+	return false;
+}
+
+/* In a dispatch of CPU @id: take_first() at a bounded cost, for another CPU's @queue. */
+static __always_inline bool take_first_allowed(s32 id, u64 queue)
+{
+	s32 length = scx_bpf_dsq_nr_queued(queue);
+
+	if (unlikely(length > MAX_LOCKED_WALK))
+		return take_offer(id, queue, 0, ~0ULL);
+	return length > 0 && take_first(queue);
+}
+
 /* The waiter in @queue with the least key, of those that CPU @id has had for the longest. */
 __noinline int find_own_waiter(s32 id, u64 queue, struct waiter *found __arg_nonnull)
 {
 	struct rq *rq = cpu_runqueue(id);
 	struct task_struct *p;
+	u64 least = 0;
 
 	found->address = 0;
 	if (!rq)
@@ -28,9 +58,9 @@ __noinline int find_own_waiter(s32 id, u64 queue, struct waiter *found __arg_non
 		if (!p)
 			break;
 		if (queue_holding(p) == queue &&
-		    (!found->address || time_before(queued_key(p), found->key))) {
+		    (!found->address || time_before(queued_key(p), least))) {
 			found->queue = queue;
-			found->key = queued_key(p);
+			least = queued_key(p);
 			found->address = address_of(p);
 			found->pid = p->pid;
 		}
@@ -39,36 +69,22 @@ __noinline int find_own_waiter(s32 id, u64 queue, struct waiter *found __arg_non
 	return found->address != 0;
 }
 
-/* Take one of the first @depth tasks of @queue, or else one that waits on CPU @id. */
-__noinline int take_from_long_queue(s32 id, u64 queue, u32 depth)
+/* Take one of the first tasks of @queue, or else one that waits on CPU @id. */
+__noinline int take_from_long_queue(s32 id, u64 queue)
 {
 	struct waiter own = {};
-	struct task_struct *p;
 	struct event ev;
 
-	if (!open_event(&ev, id))
-		return false;
-	ev.cpu->steps = 0;
-	for_each_queued(p, queue)
-	{
-		if (take_task(&ev, p))
-			return true;
-		if (++ev.cpu->steps >= depth)
-			break;
-	}
-	return find_own_waiter(id, queue, &own) && take_waiter(&ev, &own, false);
+	if (take_offer(id, queue, 0, ~0ULL))
+		return true;
+	return open_event(&ev, id) && find_own_waiter(id, queue, &own) &&
+	       take_waiter(&ev, &own, false);
 }
 
-/* In a dispatch of CPU @id: take_first() at a bounded cost, for a @queue of @length tasks. */
-static __always_inline bool take_within(s32 id, u64 queue, s32 length, u32 depth)
+/* take_first_allowed() for a @queue of @length tasks, which CPU @id may share. */
+static __always_inline bool take_within(s32 id, u64 queue, s32 length)
 {
 	if (unlikely(length > MAX_LOCKED_WALK))
-		return take_from_long_queue(id, queue, depth);
+		return take_from_long_queue(id, queue);
 	return length > 0 && take_first(queue);
-}
-
-/* The same for another CPU's @queue. */
-static __always_inline bool take_first_allowed(s32 id, u64 queue)
-{
-	return take_within(id, queue, scx_bpf_dsq_nr_queued(queue), 2 * MAX_STEAL_SCAN);
 }

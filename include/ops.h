@@ -92,8 +92,8 @@ void BPF_STRUCT_OPS(classic_enqueue, struct task_struct *p, u64 flags)
 		return;
 	}
 	place_task(&ev, p, t, why, &place);
-	if (unlikely(is_kthread(p)))
-		note_kthread(ev.cpu->id, p->pid);
+	if (unlikely(is_vital(p)))
+		note_vital(ev.cpu->id, p->pid, is_kthread(p));
 
 	/* The task that the dispatch took was snatched away, and the CPU is about to idle. */
 	if (unlikely(flags & SCX_ENQ_LAST) && !ev.cpu->resting)

@@ -30,8 +30,7 @@ static __always_inline struct task_struct *first_queued(u64 queue)
 	return __COMPAT_scx_bpf_dsq_peek(queue);
 }
 
-/* In a dispatch: run the first task of @queue. If that may be barred from here, see mixed_queue.h.
- */
+/* In a dispatch: run the first task of @queue. If it may be barred, see mixed_queue.h. */
 static __always_inline bool take_first(u64 queue)
 {
 	return scx_bpf_dsq_move_to_local(queue, 0);

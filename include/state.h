@@ -80,6 +80,7 @@ struct task_state {
 _Static_assert(sizeof(struct task_state) <= 256, "per-task state is limited to 256 bytes");
 
 #define MAX_NOTED_KTHREADS 32
+#define MAX_NOTED_VITAL	   (MAX_NOTED_KTHREADS + 8)
 
 struct cpu_state {
 	struct bpf_timer timer;
@@ -120,7 +121,7 @@ struct cpu_state {
 	u32 utilisation;    /* (p) see cpufreq.h */
 	u32 perf_hint;	    /* (r) */
 	struct policy_cpu policy;
-	s32 kthreads[MAX_NOTED_KTHREADS]; /* (p) pids, or 0: see kthreads.h */
+	s32 vital[MAX_NOTED_VITAL]; /* (p) pids, or 0: see vital.h */
 	/* Array elements lie end to end: keep the next CPU's writes off this one's lines. */
 	u8 padding[64];
 };

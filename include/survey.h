@@ -6,7 +6,7 @@
 #pragma once
 
 #include "freebsd.h"
-#include "queue.h"
+#include "mixed_queue.h"
 
 /* A waker compares its last CPU with the nearest ones, and on a large machine a few at random. */
 #define NEAR_CANDIDATES 7
@@ -109,25 +109,6 @@ __noinline int find_offer(s32 to, u64 queue, struct offer *offer __arg_nonnull)
 			offer->pri = t->policy.pri;
 			return true;
 		}
-	}
-	return false;
-}
-
-/* In a dispatch: run the first task after the first @skip that may move, up to @max_key. */
-__noinline int take_offer(s32 to, u64 queue, u32 skip, u64 max_key)
-{
-	struct task_struct *p;
-	struct event ev;
-
-	if (!open_event(&ev, to))
-		return false;
-	ev.cpu->steps = 0;
-	for_each_queued(p, queue)
-	{
-		if (++ev.cpu->steps > MAX_STEAL_SCAN || queued_key(p) > max_key)
-			break;
-		if (ev.cpu->steps > skip && take_task(&ev, p))
-			return true;
 	}
 	return false;
 }

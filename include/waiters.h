@@ -57,7 +57,6 @@ struct waiter {
 	u64 queue;
 	u64 waited_ns;
 	u64 address; /* identifies a task that has exited and lost its pid */
-	u64 key;     /* set by find_own_waiter() alone */
 	s32 pid;
 };
 

@@ -19,6 +19,10 @@ pub fn scenarios() -> Vec<Scenario> {
                 "15000",
             ],
         ),
+        Scenario::quick("a_starved_rcu_reader", a_starved_rcu_reader)
+            .on(Machine::cpus(2).shift(5))
+            .kernels(&["7.3"])
+            .under("eevdf", &[]),
         eevdf(Scenario::full("a_thousand_hogs", a_thousand_hogs)),
         eevdf(Scenario::full(
             "reniced_while_starving",
@@ -65,6 +69,31 @@ fn a_thousand_hogs(g: &mut Guest) -> Result<()> {
 fn kernel_threads_in_a_crowd(g: &mut Guest) -> Result<()> {
     let _hogs = task().count(200).hog()?;
     expect_prompt_kernel_threads(g, secs(30))
+}
+
+/// The policy would leave them for 5 s at a time, and no grace period would end meanwhile.
+fn a_starved_rcu_reader(g: &mut Guest) -> Result<()> {
+    const MEMBARRIER_CMD_GLOBAL: i32 = 1;
+    let _listed = task().cpu(0).sleeping_threads(200)?;
+    let _readers = task().count(4).cpu(1).policy(Policy::Idle).spawn(|_| {
+        loop {
+            // SAFETY: no pointers. It walks every task in one read section.
+            unsafe { libc::getpriority(libc::PRIO_USER, 0) };
+        }
+    })?;
+    let _bullies = task().count(4).cpu(1).nice(-20).hog()?;
+    let (end, mut longest) = (now() + secs(15), Duration::ZERO);
+    while now() < end {
+        let start = now();
+        // SAFETY: no pointers. It waits for a grace period.
+        ensure!(unsafe { libc::syscall(libc::SYS_membarrier, MEMBARRIER_CMD_GLOBAL, 0, 0) } == 0);
+        longest = longest.max(now() - start);
+        sleep(ms(100));
+    }
+    // The call may span two periods. The lower limit proves that a reader was caught in a section.
+    g.expect("the longest wait for RCU, s", longest.as_secs_f64())
+        .near(1.5, 1.0);
+    Ok(())
 }
 
 /// Each change requeues the task, but does not restart the watchdog's clock.

@@ -157,15 +157,19 @@ fn lone_task(g: &mut Guest) -> Result<()> {
     Ok(())
 }
 
+/// The BPF programs as bpftool lists them, having been timed during `work`.
+pub fn timed_programs(g: &Guest, work: impl FnOnce() -> Result<()>) -> Result<Vec<Value>> {
+    write("/proc/sys/kernel/bpf_stats_enabled", 1)?;
+    work()?;
+    write("/proc/sys/kernel/bpf_stats_enabled", 0)?;
+    Ok(serde_json::from_str(&g.run("bpftool", &["-j", "prog"])?)?)
+}
+
 /// Where a pipe round trip's instructions go, by callback. Timing a call adds to it.
 fn profile(g: &mut Guest) -> Result<()> {
     let whole = round_trip(g)?;
     g.expect("a round trip", whole).report();
-    write("/proc/sys/kernel/bpf_stats_enabled", 1)?;
-    task().pipe_round_trip(TRIPS)?;
-    write("/proc/sys/kernel/bpf_stats_enabled", 0)?;
-    let programs: Vec<Value> = serde_json::from_str(&g.run("bpftool", &["-j", "prog"])?)?;
-    for program in programs {
+    for program in timed_programs(g, || task().pipe_round_trip(TRIPS).map(drop))? {
         let figure = |name: &str| program[name].as_f64().unwrap_or(0.0);
         // A tenth as many again were run to warm up.
         let calls = figure("run_cnt") / (1.1 * f64::from(TRIPS));

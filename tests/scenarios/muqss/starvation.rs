@@ -18,11 +18,17 @@ pub fn scenarios() -> Vec<Scenario> {
     vec![
         Scenario::full("idleprio_under_load", idleprio_under_load).under("muqss", &[]),
         Scenario::full("unlimited_iso", unlimited_iso).under("muqss", &["--iso-cpu", "100"]),
+        Scenario::full("a_late_round_gets_help", a_late_round_gets_help)
+            .on(Machine::cpus(2).shift(4).memory_mib(1024))
+            .under("muqss", &["--iso-cpu", "100"]),
         Scenario::full("longest_slice", longest_slice).under("muqss", &["--rr-interval", "1000"]),
         Scenario::full("refused_by_smt_nice", refused_by_smt_nice)
             .on(smt_machine())
             .under("muqss", &["--smt-nice", "on", "--iso-cpu", "100"]),
-        Scenario::full("behind_pinned_tasks", behind_pinned_tasks)
+        Scenario::full("behind_pinned_tasks", |g| behind_pinned_tasks(g, 150))
+            .on(four.clone())
+            .under("muqss", &[]),
+        Scenario::full("behind_a_pinned_crowd", |g| behind_pinned_tasks(g, 600))
             .on(four.clone())
             .under("muqss", &[]),
         Scenario::full("greedy_iso_user", greedy_iso_user)
@@ -106,9 +112,33 @@ fn refused_by_smt_nice(g: &mut Guest) -> Result<()> {
     Ok(())
 }
 
+/// Only rescues run the crowd. They become urgent at 10 s, and would take CPU 0 until 13 s.
+fn a_late_round_gets_help(g: &mut Guest) -> Result<()> {
+    let pen = Cgroup::new("crowd")?;
+    pen.set_cpuset("0")?;
+    let crowd = task().cgroup(&pen).thread_crowd(3000)?;
+    let _residents = [iso().cpu(0).hog()?, iso().cpu(1).hog()?];
+    pen.set_cpuset("0-1")?;
+    let threads = std::fs::read_dir(format!("/proc/{}/task", crowd[0].pid()))?;
+    let sample = threads.step_by(30).collect::<Result<Vec<_>, _>>()?;
+    let (end, mut most) = (now() + secs(14), 0);
+    while now() < end {
+        let mut moved = 0;
+        for thread in &sample {
+            let stat = read(thread.path().join("stat"))?;
+            moved += u32::from(stat.split(' ').nth(38) == Some("1"));
+        }
+        most = most.max(moved);
+        sleep(ms(500));
+    }
+    g.expect("of 100 threads, the most on CPU 1", f64::from(most))
+        .at_least(5.0);
+    Ok(())
+}
+
 /// The shared queue starts with more tasks for CPU 0 than CPU 1 steps over.
-fn behind_pinned_tasks(g: &mut Guest) -> Result<()> {
-    let _crowd = task().count(600).cpu(0).hog()?;
+fn behind_pinned_tasks(g: &mut Guest, count: usize) -> Result<()> {
+    let _crowd = task().count(count).cpu(0).hog()?;
     let pair = task().count(2).cpu(1).nice(19).hog()?;
     sleep(secs(1));
     for share in measure(secs(3), &[&pair])?.shares(&pair) {

@@ -5,6 +5,7 @@ use std::path::Path;
 use std::process::Command;
 
 use fastrand::Rng;
+use scx_tests::enable_seq;
 use scx_tests::prelude::*;
 
 use super::{
@@ -12,8 +13,6 @@ use super::{
     under_each_mode, with_canaries,
 };
 use crate::fiddler::Fiddler;
-
-const ENABLE_SEQ: &str = "/sys/kernel/sched_ext/enable_seq";
 
 /// While this file exists, the settings stay as they were loaded.
 const CALM: &str = "/tmp/calm";
@@ -202,7 +201,7 @@ fn random_mix(g: &mut Guest) -> Result<()> {
                 task().count(order.usize(..6)).sleeper()?,
             ];
             let length = ms([2000, 5000, 10_000, 35_000][order.usize(..4)]);
-            let (start, loads) = (now(), read(ENABLE_SEQ)?);
+            let (start, loads) = (now(), enable_seq()?);
             serve(
                 g,
                 INGREDIENTS[order.usize(..INGREDIENTS.len())],
@@ -210,7 +209,7 @@ fn random_mix(g: &mut Guest) -> Result<()> {
                 length,
             )?;
             // Most of a round with a restart passes under the kernel's scheduler.
-            if read(ENABLE_SEQ)? == loads {
+            if enable_seq()? == loads {
                 endured += now() - start;
             }
             drop(background);

@@ -147,7 +147,7 @@ fn await_cpus(g: &Guest) -> Result<()> {
     let scheduler = g.scheduler()?;
     let attached_here = format!("on {} CPU", g.cpus());
     // Emulated, the verifier takes seconds of a whole CPU, and minutes of a share beside the load.
-    renice(&scheduler, -20)?;
+    task().nice(-20).apply_to_pid(scheduler.pid())?;
     // The kernel unloads it from a worker, a moment after the change.
     sleep(secs(1));
     wait_until("the restart", secs(300), || {
@@ -161,13 +161,6 @@ fn await_cpus(g: &Guest) -> Result<()> {
                 .next_back()
                 .is_some_and(|line| line.contains(&attached_here)))
     })?;
-    renice(&scheduler, 0)?;
+    task().nice(0).apply_to_pid(scheduler.pid())?;
     scheduler.accept_restarts().map(drop)
-}
-
-fn renice(scheduler: &Scheduler, nice: i32) -> Result<()> {
-    // SAFETY: no pointers.
-    let status = unsafe { libc::setpriority(libc::PRIO_PROCESS, scheduler.pid() as u32, nice) };
-    ensure!(status == 0, "the loader is gone");
-    Ok(())
 }

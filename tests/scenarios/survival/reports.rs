@@ -15,6 +15,7 @@ use super::{
     suspend, under_each_mode, with_canaries,
 };
 use crate::loader::{await_log, refused};
+use crate::overhead::timed_programs;
 use crate::policies::needing_all;
 
 /// Slow enough for a minute in the kernel, and with CPUs to spare.
@@ -273,11 +274,10 @@ fn pinned_crowd(g: &mut Guest) -> Result<()> {
 
 /// The mean time that a dispatch takes during the next second.
 fn dispatch_ns(g: &Guest) -> Result<f64> {
-    write("/proc/sys/kernel/bpf_stats_enabled", 1)?;
-    sleep(secs(1));
-    write("/proc/sys/kernel/bpf_stats_enabled", 0)?;
-    let listing = g.run("bpftool", &["-j", "prog"])?;
-    let programs: Vec<serde_json::Value> = serde_json::from_str(&listing)?;
+    let programs = timed_programs(g, || {
+        sleep(secs(1));
+        Ok(())
+    })?;
     // An earlier scheduler's may not be freed yet.
     let dispatch = programs
         .iter()

@@ -16,7 +16,7 @@ use scx_bench::{read, write};
 
 pub use figure::Figure;
 pub use runner::run;
-pub use scheduler::Scheduler;
+pub use scheduler::{Scheduler, enable_seq};
 
 use crate::protocol::{Event, Plan};
 

@@ -26,7 +26,8 @@ fn sysfs(file: &str) -> Result<String> {
     read(format!("/sys/kernel/sched_ext/{file}"))
 }
 
-fn enable_seq() -> Result<u64> {
+/// How many schedulers the kernel has loaded since it booted.
+pub fn enable_seq() -> Result<u64> {
     Ok(sysfs("enable_seq")?.parse()?)
 }
 

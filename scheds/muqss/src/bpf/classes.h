@@ -78,9 +78,7 @@ static __always_inline bool holds_others_up(const struct task_struct *p, const s
 	u64 reasons = (signals & ~p->blocked.sig[0]) | (p->flags & PF_EXITING) |
 		      (p->jobctl & JOBCTL_TRAP_FREEZE);
 
-	if (bpf_core_field_exists(p->rcu_read_unlock_special))
-		reasons |= p->rcu_read_unlock_special.b.blocked;
-	return reasons || (waking && t->sleep_kind != SLEEP_VOLUNTARY);
+	return reasons || holds_up_rcu(p) || (waking && t->sleep_kind != SLEEP_VOLUNTARY);
 }
 
 /* Decide the class in which @p competes for ev->cpu. */

@@ -15,6 +15,12 @@
 
 #define NR_FAR_QUEUES 2
 
+/* Each step takes the lock of the queue, which the CPUs of a crowd can ill spare. */
+static __always_inline u32 scan_depth(s32 length)
+{
+	return length > MAX_LOCKED_WALK ? MAX_STEAL_SCAN : MAX_OWN_SCAN;
+}
+
 static __always_inline bool is_candidate(struct cpu_state *cpu, struct task_struct *p)
 {
 	struct lookup *lookup = &cpu->policy.lookup;
@@ -82,7 +88,7 @@ __noinline int take_from(s32 id, u32 queue)
 	if (!open_event(&ev, id))
 		return false;
 	if (!ev.cpu->policy.lookup.sibling_bias)
-		return take_within(id, queue, scx_bpf_dsq_nr_queued(queue), MAX_OWN_SCAN);
+		return take_within(id, queue, scx_bpf_dsq_nr_queued(queue));
 	ev.cpu->steps = 0;
 	for_each_queued(p, queue)
 	{
@@ -180,10 +186,10 @@ static __always_inline bool take_earliest(const struct event *ev, u64 running_ke
 
 	best->waiters = max(scx_bpf_dsq_nr_queued(own), 0);
 	if (!running && !nr_other_queues(cpu) && !best->sibling_bias)
-		return take_within(cpu->id, own, best->waiters, MAX_OWN_SCAN);
+		return take_within(cpu->id, own, best->waiters);
 
 	if (best->waiters)
-		own_key = first_key(cpu->id, own, running_key + running, MAX_OWN_SCAN);
+		own_key = first_key(cpu->id, own, running_key + running, scan_depth(best->waiters));
 	best->key = min(own_key, running_key);
 	best->queue = own_key == NO_KEY ? NO_QUEUE : own;
 	best->length = best->key == NO_KEY ? 0 : best->waiters + running;
