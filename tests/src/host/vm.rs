@@ -11,7 +11,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail};
-use scx_bench::secs;
+use scx_bench::{Policy, secs, task};
 use tempfile::TempDir;
 
 use super::files::{Files, hash};
@@ -157,8 +157,18 @@ impl Vm {
             let (command, folder) = prepare(&files)?;
             Self::spawn(command, folder)?
         };
+        if matches!(scenario.machine.clock, Clock::Parallel { .. }) {
+            vm.keep_timers_punctual();
+        }
         (vm.address, vm.live) = (address, scenario.tier == Tier::Demo);
         Ok(vm)
+    }
+
+    /// QEMU's main thread delivers the guest's timer interrupts. If it queues behind the emulated CPUs,
+    /// each is milliseconds late. This needs a privilege, and the guest runs without it too.
+    fn keep_timers_punctual(&self) {
+        let urgent = task().policy(Policy::Fifo(1)).reset_on_fork();
+        let _ = urgent.apply_to_pid(self.qemu.id() as i32);
     }
 
     fn spawn(mut command: Command, folder: TempDir) -> Result<Self> {
