@@ -76,6 +76,8 @@ static bool find_starving(const struct event *ev, struct waiter *waiter)
 	struct cpu_state *cpu = ev->cpu;
 	u64 next = GUARD_PERIOD_NS;
 
+	/* This is the one thing that every CPU does seldom, and without fail while it has work. */
+	calibrate_clock(ev->now);
 	if (find_overdue_vital(cpu->id, cpu->id, waiter))
 		return true;
 	if (find_oldest_waiter(cpu->id, cpu->id, waiter))

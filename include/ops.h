@@ -43,7 +43,7 @@ s32 BPF_STRUCT_OPS(classic_select_cpu, struct task_struct *p, s32 prev_cpu, u64 
 	struct event ev;
 	s32 cpu;
 
-	if (!t || !open_event(&ev, prev_cpu))
+	if (!t || !open_unlocked_event(&ev, prev_cpu))
 		return prev_cpu;
 	t->wake_flags = wake_flags;
 	cpu = policy_select_cpu(&ev, p, t);
@@ -429,7 +429,7 @@ static s32 init_cpu(s32 id)
 	cpu->nohz_full = topo->nohz_full;
 	cpu->pull_from = NO_CPU;
 	cpu->perf_hint = FULL_SPEED;
-	cpu->sampled_at = scx_bpf_now();
+	cpu->sampled_at = unlocked_now();
 	if (!topo->online)
 		return 0;
 	cpu->rq_address = address_of(rq);
@@ -445,6 +445,7 @@ s32 BPF_STRUCT_OPS_SLEEPABLE(classic_init)
 
 	if (err)
 		return err;
+	calibrate_clock(scx_bpf_now());
 	bpf_for(id, 0, nr_cpu_ids) {
 		err = init_cpu(id);
 		if (err)

@@ -32,7 +32,7 @@ static void start_timer(struct cpu_state *cpu, u64 now, u64 at)
 
 static int timer_fired(void *map, u32 *id, struct cpu_state *cpu)
 {
-	u64 now = scx_bpf_now(), alarm_at;
+	u64 now = unlocked_now(), alarm_at;
 
 	WRITE_ONCE(cpu->timer_at, 0);
 	alarm_at = READ_ONCE(cpu->alarm_at);

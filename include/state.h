@@ -12,6 +12,7 @@
  */
 #pragma once
 
+#include "clock.h"
 #include "settings.h"
 #include "stats.h"
 #include "rules.h"
@@ -176,12 +177,23 @@ static __always_inline bool open_locked_event(struct event *ev, s32 cpu)
 	return true;
 }
 
+/* Deeper into a dispatch, which may have dropped the lock and taken its time. */
 static __always_inline bool open_event(struct event *ev, s32 cpu)
 {
 	if (!open_locked_event(ev, cpu))
 		return false;
 	if (bpf_ksym_exists(scx_bpf_now))
 		ev->now = scx_bpf_now();
+	return true;
+}
+
+/* In a wake-up, which has locked no run queue. */
+static __always_inline bool open_unlocked_event(struct event *ev, s32 cpu)
+{
+	if (!open_locked_event(ev, cpu))
+		return false;
+	if (bpf_ksym_exists(scx_bpf_now))
+		ev->now = unlocked_now();
 	return true;
 }
 

@@ -112,28 +112,18 @@ fn memory_stays_flat(g: &mut Guest) -> Result<()> {
 }
 
 /// Timer interrupts on CPU 1 in 5 s, once it has settled.
-fn timer_interrupts() -> Result<f64> {
-    let count = || -> Result<f64> {
-        let table = read("/proc/interrupts")?;
-        let row = table
-            .lines()
-            .find(|row| row.trim_start().starts_with("LOC:"));
-        Ok(row
-            .and_then(|row| row.split_whitespace().nth(2))
-            .context("no LOC")?
-            .parse()?)
-    };
+fn timer_interrupts(g: &Guest) -> Result<f64> {
     sleep(secs(1));
-    let before = count()?;
+    let before = g.timer_interrupts(1)?;
     sleep(secs(5));
-    Ok(count()? - before)
+    Ok(g.timer_interrupts(1)? - before)
 }
 
 fn lone_task(g: &mut Guest) -> Result<()> {
     g.keep_to_first_cpu()?;
     let group = Cgroup::new("lone")?;
     let hog = task().cpu(1).cgroup(&group).hog()?;
-    g.expect("timer interrupts, alone", timer_interrupts()?)
+    g.expect("timer interrupts, alone", timer_interrupts(g)?)
         .at_most(0.0);
 
     let rival = task().cpu(1).cgroup(&group).hog()?;
@@ -144,7 +134,7 @@ fn lone_task(g: &mut Guest) -> Result<()> {
     )
     .near(50.0, 8.0);
     drop(rival);
-    g.expect("timer interrupts, alone again", timer_interrupts()?)
+    g.expect("timer interrupts, alone again", timer_interrupts(g)?)
         .at_most(0.0);
 
     group.set_max(ms(20), ms(100))?;

@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::os::unix::fs::FileExt;
+use std::process::Command;
 
 use scx_tests::prelude::*;
 
@@ -16,6 +17,9 @@ pub fn scenarios() -> Vec<Scenario> {
     let mut all = for_each_policy("delivered", delivered, shape);
     all.extend(for_each_policy("tiny_quota", tiny_quota, shape));
     all.extend([
+        Scenario::quick("released_after_a_pull", released_after_a_pull)
+            .on(Machine::cpus(2))
+            .needs(&["scx_eevdf"]),
         Scenario::quick("follows_changes", follows_changes)
             .on(Machine::cpus(4))
             .under("eevdf", &[]),
@@ -109,6 +113,38 @@ fn tiny_quota(g: &mut Guest) -> Result<()> {
         .filter(|&&share| share == 0.0)
         .count();
     g.expect("threads that never ran", idle as f64).at_most(0.0);
+    Ok(())
+}
+
+/// A pull leaves the kernel's cached clock standing on the CPU that lost the task. A small core
+/// idles as a large one pulls from it, and its timer must still know when a parked task is due.
+fn released_after_a_pull(g: &mut Guest) -> Result<()> {
+    let (large, small) = (0, 1);
+    let mut command = Command::new("scx_eevdf");
+    g.load_with("eevdf", command.env("SCX_CLASSICS_CAPACITIES", "1024,400"))?;
+    let group = limited("parked", 0.1)?;
+    let parked = task().cpu(small).cgroup(&group).hog()?;
+    for _ in 0..5 {
+        let misfit = task().cpu(small).spawn(|probe| {
+            // SAFETY: no arguments.
+            while unsafe { libc::sched_getcpu() } == small as i32 {
+                work(us(100));
+            }
+            probe.count();
+            sleep(secs(60));
+            Ok(())
+        })?;
+        // Each round meets the period in another phase.
+        sleep(PERIOD + ms(20));
+        task().cpus([small, large]).apply(&misfit)?;
+        let before = g.timer_interrupts(small)?;
+        let share = measure(4 * PERIOD, &[&parked])?.share(&parked);
+        let interrupts = g.timer_interrupts(small)? - before;
+        ensure!(misfit[0].usage()?.operations == 1, "nothing was pulled");
+        g.expect("the task left behind, %", share).near(10.0, 2.0);
+        // A timer that finds no time passed sets itself again, here every 500 us.
+        g.expect("timer interrupts", interrupts).at_most(80.0);
+    }
     Ok(())
 }
 

@@ -140,6 +140,15 @@ impl Guest<'_> {
             .with_context(|| format!("no version in {release:?}"))
     }
 
+    /// How many timer interrupts `cpu` has taken since boot. No CPU before it may be offline.
+    pub fn timer_interrupts(&self, cpu: usize) -> Result<f64> {
+        let table = read("/proc/interrupts")?;
+        let mut rows = table.lines().map(str::trim_start);
+        let counts = rows.find_map(|row| row.strip_prefix("LOC:"));
+        let count = counts.and_then(|counts| counts.split_whitespace().nth(cpu));
+        Ok(count.context("no count of timer interrupts")?.parse()?)
+    }
+
     /// A block device on which each direct read waits 1 ms for I/O.
     pub fn slow_disk(&self) -> Result<PathBuf> {
         let device = PathBuf::from("/dev/nullb0");

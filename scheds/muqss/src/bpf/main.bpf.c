@@ -41,7 +41,7 @@ static void policy_init_task(const struct settings *cfg, struct task_struct *p,
 	/* A real-time parent is on none of our CPUs, and has no slice to share. */
 	const struct cpu_state *cpu = parent ? cpu_state(parent->cpu) : NULL;
 	struct entity *se = &t->policy.se;
-	u64 now = scx_bpf_now();
+	u64 now = unlocked_now();
 
 	t->policy.band = p->policy == SCHED_IDLE ? BAND_IDLEPRIO : BAND_NORMAL;
 	if (parent && cpu) {

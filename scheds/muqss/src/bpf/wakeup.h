@@ -115,18 +115,19 @@ static __noinline s32 find_victim(const struct event *ev, const struct task_stru
 }
 
 /*
- * Claim @near or the nearest CPU that @p, an ISO task, can have at once and without harm to its
+ * Claim ev->cpu or the nearest CPU that @p, an ISO task, can have at once and without harm to its
  * own class; NO_CPU if there is none. A kernel thread may not give way for many milliseconds.
  */
-static __noinline s32 claim_for_iso(const struct task_struct *p, const struct cpu_state *near)
+static __noinline s32 claim_for_iso(const struct event *ev, const struct task_struct *p)
 {
+	const struct cpu_state *near = ev->cpu;
 	u32 i;
 
 	bpf_for(i, 0, near->policy.nr_neighbours + 1) {
 		const struct cpu_state *cpu = i ? cpu_state(neighbour(near, i - 1)) : near;
 
 		if (cpu && !READ_ONCE(cpu->policy.runs_kthread) && is_allowed(p, cpu->id) &&
-		    claim_victim(cpu->id, scx_bpf_now(), true, true, ISO_BIAS))
+		    claim_victim(cpu->id, ev->now, true, true, ISO_BIAS))
 			return cpu->id;
 	}
 	return NO_CPU;
@@ -139,7 +140,7 @@ static __always_inline void relocate_iso(const struct event *ev, const struct ta
 
 	if (!is_movable(p) || summon_idle_cpu(p, ev->cpu->id))
 		return;
-	victim = cpu_state(claim_for_iso(p, ev->cpu));
+	victim = cpu_state(claim_for_iso(ev, p));
 	if (!victim)
 		return;
 	WRITE_ONCE(victim->pull_from, ev->cpu->id);
@@ -168,6 +169,6 @@ static s32 policy_select_cpu(const struct event *ev, struct task_struct *p, stru
 	if (!may_preempt(p, t))
 		return least_loaded(p, ev->cpu);
 	read_attributes(ev, p, t);
-	cpu = t->policy.iso ? claim_for_iso(p, ev->cpu) : NO_CPU;
+	cpu = t->policy.iso ? claim_for_iso(ev, p) : NO_CPU;
 	return cpu >= 0 ? cpu : find_victim(ev, p, t, least_loaded(p, ev->cpu));
 }

@@ -38,7 +38,7 @@ static void policy_init_task(const struct settings *cfg, struct task_struct *p,
 		inherit_mark(cfg, t, parent);
 	if (!parent || is_real_time(bpf_get_current_task_btf())) {
 		task->history.sleep_ns = FORK_HISTORY_NS;
-		task->window.first = task->window.last = scx_bpf_now();
+		task->window.first = task->window.last = unlocked_now();
 		return;
 	}
 	task->history = parent->policy.history;
