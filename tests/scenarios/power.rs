@@ -46,9 +46,14 @@ fn hint_tracks_duty_cycle(g: &mut Guest) -> Result<()> {
     Ok(())
 }
 
-/// Starts two hogs on the CPUs `from`, lets them go anywhere, and returns where they settle.
-/// They never wake again, so it takes a push to move them.
-fn settled_hogs(from: [usize; 2]) -> Result<[usize; 2]> {
+/// Starts two hogs on the CPUs `from`, lets them go anywhere, and expects a pair of CPUs that is
+/// `better`. They never wake again, so it takes a push to move them.
+fn expect_hogs_to_move(
+    g: &mut Guest,
+    from: [usize; 2],
+    better: impl Fn([usize; 2]) -> bool,
+) -> Result<()> {
+    const WINDOW_MS: u64 = 1500;
     let hogs = [
         task().cpu(from[0]).recorder()?,
         task().cpu(from[1]).recorder()?,
@@ -56,15 +61,25 @@ fn settled_hogs(from: [usize; 2]) -> Result<[usize; 2]> {
     sleep(ms(100));
     hogs.iter()
         .try_for_each(|hog| task().cpus(0..4).apply(hog))?;
-    let window = measure(ms(1500), &[&hogs[0], &hogs[1]])?;
-    let last_cpu = |hog: &Tasks| {
-        window
-            .spans(&hog[0])
-            .last()
-            .map(|run| run.cpu)
-            .context("it never ran")
+    let window = measure(ms(WINDOW_MS), &[&hogs[0], &hogs[1]])?;
+    let cpu_at = |hog: usize, time: Duration| {
+        let runs = window.spans(&hogs[hog][0]);
+        let latest = runs.iter().rfind(|run| run.start <= window.start + time);
+        latest.map_or(from[hog], |run| run.cpu)
     };
-    Ok([last_cpu(&hogs[0])?, last_cpu(&hogs[1])?])
+    let well_placed =
+        Vec::from_iter((0..WINDOW_MS).filter(|&at| better([0, 1].map(|hog| cpu_at(hog, ms(at))))));
+    // A slice of up to 100 ms, and one more try 100 ms later.
+    let first = well_placed.first().unwrap_or(&WINDOW_MS);
+    g.expect("the hogs have moved after, ms", *first as f64)
+        .at_most(250.0);
+    // Any idle CPU may take a hog that waits for a kernel thread, until the next push.
+    g.expect(
+        "their time on better cores, %",
+        100.0 * well_placed.len() as f64 / WINDOW_MS as f64,
+    )
+    .at_least(60.0);
+    Ok(())
 }
 
 fn large_cores_first(g: &mut Guest, policy: &str) -> Result<()> {
@@ -88,19 +103,9 @@ fn large_cores_first(g: &mut Guest, policy: &str) -> Result<()> {
     .at_least(95.0);
     drop(sleepers);
 
-    let cpus = settled_hogs(small)?;
-    ensure!(
-        cpus.iter().all(|cpu| large.contains(cpu)),
-        "the hogs run on {cpus:?}"
-    );
-    Ok(())
+    expect_hogs_to_move(g, small, |cpus| cpus.iter().all(|cpu| large.contains(cpu)))
 }
 
-fn a_core_each(_: &mut Guest) -> Result<()> {
-    let cpus = settled_hogs([2, 3])?;
-    ensure!(
-        cpus[0] / 2 != cpus[1] / 2,
-        "two hogs share a core: {cpus:?}"
-    );
-    Ok(())
+fn a_core_each(g: &mut Guest) -> Result<()> {
+    expect_hogs_to_move(g, [2, 3], |[first, second]| first / 2 != second / 2)
 }
