@@ -98,9 +98,10 @@ pub fn expect_prompt_kernel_threads(g: &Guest, length: Duration) -> Result<()> {
         write("/proc/sys/vm/stat_refresh", 1)?;
         longest = longest.max(now() - start);
     }
-    // 1 s for each kernel thread that the job takes, and starting a worker takes three more.
+    // Five waits of up to 1.1 s: a worker that blocks in an earlier job, the one that takes over,
+    // and three more while that starts a spare.
     g.expect("a kernel worker's slowest job, s", longest.as_secs_f64())
-        .at_most(4.5);
+        .at_most(5.5);
     Ok(())
 }
 
