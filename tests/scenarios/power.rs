@@ -62,9 +62,12 @@ fn expect_hogs_to_move(
     hogs.iter()
         .try_for_each(|hog| task().cpus(0..4).apply(hog))?;
     let window = measure(ms(WINDOW_MS), &[&hogs[0], &hogs[1]])?;
+    let runs = hogs.each_ref().map(|hog| window.spans(&hog[0]));
+    ensure!(runs.iter().all(|runs| !runs.is_empty()), "a hog never ran");
     let cpu_at = |hog: usize, time: Duration| {
-        let runs = window.spans(&hogs[hog][0]);
-        let latest = runs.iter().rfind(|run| run.start <= window.start + time);
+        let latest = runs[hog]
+            .iter()
+            .rfind(|run| run.start <= window.start + time);
         latest.map_or(from[hog], |run| run.cpu)
     };
     let well_placed =
