@@ -4,9 +4,10 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use clap::{ArgGroup, Args, Parser};
+use clap::{Args, Parser};
 
-use crate::plan::{self, Arm, Better, Guard, Metric, Plan};
+use crate::metrics::source::SourceArgs;
+use crate::plan::{self, Arm, Better, Guard, Plan};
 use crate::probes::Grouping;
 
 const RUN_EPILOGUE: &str = "\
@@ -49,37 +50,17 @@ pub struct RunArgs {
     #[arg(long, value_name = "N")]
     pub seed: Option<u32>,
     #[command(flatten)]
-    plan: PlanArgs,
+    pub plan: PlanArgs,
 }
 
 #[derive(Args)]
 #[command(next_help_heading = "Plan")]
-#[command(group(ArgGroup::new("metric").args(["metric_cmd", "metric_url", "bench"]).requires("arms")))]
-struct PlanArgs {
+pub struct PlanArgs {
     /// `kernel`, or a scheduler's command line in quotes. Give two or more; the first is the baseline
     #[arg(long = "arm", value_name = "ARM", required_unless_present = "resume", requires_all = ["metric", "better"])]
     arms: Vec<Arm>,
-    /// A shell command that prints the metric, run at the end of each period
-    #[arg(long, value_name = "CMD")]
-    metric_cmd: Option<String>,
-    /// --metric-cmd prints a counter: run it at both ends of a period and take the rate
-    #[arg(long, requires = "metric_cmd", conflicts_with_all = ["metric_url", "bench"])]
-    metric_counter: bool,
-    /// An OpenMetrics or Prometheus endpoint, scraped at both ends of each period
-    #[arg(long, value_name = "URL", requires = "metric_name")]
-    metric_url: Option<String>,
-    /// The counter (its rate), histogram (its mean) or gauge to read: NAME or NAME{label="value"}
-    #[arg(long, value_name = "SERIES", requires = "metric_url", conflicts_with_all = ["metric_cmd", "bench"])]
-    metric_name: Option<String>,
-    /// Take this quantile of the histogram, such as 0.99, in place of its mean
-    #[arg(long, value_name = "Q", requires = "metric_url", conflicts_with_all = ["metric_cmd", "bench"])]
-    metric_quantile: Option<f64>,
-    /// A shell command to run once in each period; the metric is its wall time
-    #[arg(long, value_name = "CMD")]
-    bench: Option<String>,
-    /// The metric is the number on the last line that --bench prints
-    #[arg(long, requires = "bench", conflicts_with_all = ["metric_cmd", "metric_url"])]
-    bench_prints: bool,
+    #[command(flatten)]
+    source: SourceArgs,
     /// Which way the metric should move
     #[arg(long, requires = "arms")]
     better: Option<Better>,
@@ -168,50 +149,32 @@ fn interval(text: &str) -> Result<Duration> {
     Ok(interval)
 }
 
-impl RunArgs {
-    /// `None` if the command line leaves the plan to `--resume`.
+impl PlanArgs {
+    /// `None` if the command line leaves the plan to `--resume`. It is yet to be validated.
     pub fn plan(&self) -> Result<Option<Plan>> {
-        let args = &self.plan;
-        let metric = match (
-            args.metric_cmd.clone(),
-            args.bench.clone(),
-            args.metric_url.clone(),
-        ) {
-            (Some(command), ..) => Metric::Command {
-                command,
-                counter: args.metric_counter,
-            },
-            (_, Some(command), _) => Metric::Bench {
-                command,
-                prints: args.bench_prints,
-            },
-            (.., Some(url)) => Metric::Url {
-                url,
-                series: args.metric_name.clone().context("give --metric-name")?,
-                quantile: args.metric_quantile,
-            },
-            _ => return Ok(None),
+        let Some(metric) = self.source.source()? else {
+            return Ok(None);
         };
+        ensure!(!self.arms.is_empty(), "a metric needs --arm and --better");
         let ms = |duration: Duration| duration.as_millis().try_into().unwrap_or(u64::MAX);
-        let usual_timeout = Duration::from_secs(if args.bench.is_some() { 3600 } else { 10 });
+        let usual_timeout = metric.usual_timeout();
         let plan = Plan {
-            arms: args.arms.clone(),
+            arms: self.arms.clone(),
             metric,
-            better: args.better.context("give --better")?,
-            blocks: args.blocks,
-            period_ms: ms(args.period),
-            washout_ms: ms(args.washout),
-            margin_pct: args.margin,
-            alpha: args.alpha,
-            stop_early: args.stop_early,
-            reload: args.reload,
-            wait_percentiles: args.wait_percentiles,
-            guards: args.guards.clone(),
-            guard_strikes: args.guard_strikes,
-            metric_timeout_ms: ms(args.metric_timeout.unwrap_or(usual_timeout)),
-            load_timeout_ms: ms(args.load_timeout),
+            better: self.better.context("give --better")?,
+            blocks: self.blocks,
+            period_ms: ms(self.period),
+            washout_ms: ms(self.washout),
+            margin_pct: self.margin,
+            alpha: self.alpha,
+            stop_early: self.stop_early,
+            reload: self.reload,
+            wait_percentiles: self.wait_percentiles,
+            guards: self.guards.clone(),
+            guard_strikes: self.guard_strikes,
+            metric_timeout_ms: ms(self.metric_timeout.unwrap_or(usual_timeout)),
+            load_timeout_ms: ms(self.load_timeout),
         };
-        plan.validate()?;
         Ok(Some(plan))
     }
 }

@@ -4,8 +4,8 @@ use std::io::Read;
 use std::process::{Command, ExitStatus, Stdio};
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
-use std::thread;
 use std::time::{Duration, Instant};
+use std::{fmt, thread};
 
 use anyhow::{Context, Result, anyhow, ensure};
 
@@ -13,6 +13,18 @@ use crate::sys::Tether;
 
 /// How much of the end of a command's output is kept.
 const OUTPUT_BYTES: usize = 1 << 20;
+
+/// The error of a job that overran.
+#[derive(Debug)]
+pub struct TimedOut(pub Duration);
+
+impl fmt::Display for TimedOut {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "no answer within {}", humantime::format_duration(self.0))
+    }
+}
+
+impl std::error::Error for TimedOut {}
 
 /// A result on its way. Dropping the job kills the processes that it started.
 pub struct Job<T> {
@@ -48,17 +60,25 @@ impl<T: Send + 'static> Job<T> {
         job
     }
 
+    /// Runs a command line of the user's.
+    pub fn shell(
+        script: &str,
+        timeout: Duration,
+        interpret: impl FnOnce(Output) -> Result<T> + Send + 'static,
+    ) -> Self {
+        let mut command = Command::new("/bin/sh");
+        command.args(["-c", script]);
+        Self::command(command, timeout, interpret)
+    }
+
     /// Waits at most `patience`. A job that has overrun its timeout yields an error.
     pub fn poll(&self, patience: Duration) -> Option<Result<T>> {
         match self.result.recv_timeout(patience) {
             Ok(result) => Some(result),
             Err(RecvTimeoutError::Disconnected) => Some(Err(anyhow!("cannot start a thread"))),
-            Err(RecvTimeoutError::Timeout) => (self.started.elapsed() >= self.timeout).then(|| {
-                Err(anyhow!(
-                    "no answer within {}",
-                    humantime::format_duration(self.timeout)
-                ))
-            }),
+            Err(RecvTimeoutError::Timeout) => {
+                (self.started.elapsed() >= self.timeout).then(|| Err(TimedOut(self.timeout).into()))
+            }
         }
     }
 
@@ -78,6 +98,18 @@ impl<T> Drop for Job<T> {
             tether.cut();
         }
     }
+}
+
+/// Polls until `done`, or returns false after `timeout`.
+pub fn wait_until(timeout: Duration, mut done: impl FnMut() -> bool) -> bool {
+    let started = Instant::now();
+    while !done() {
+        if started.elapsed() >= timeout {
+            return false;
+        }
+        thread::sleep(Duration::from_millis(5));
+    }
+    true
 }
 
 /// What a finished command left.
@@ -105,12 +137,6 @@ impl Output {
 pub fn last_line(text: &str) -> Option<&str> {
     let line = text.lines().map(str::trim).rfind(|line| !line.is_empty())?;
     Some(&line[..line.floor_char_boundary(300)])
-}
-
-pub fn shell(script: &str) -> Command {
-    let mut command = Command::new("/bin/sh");
-    command.args(["-c", script]);
-    command
 }
 
 fn run(mut command: Command, tether: &Tether) -> Result<Output> {
@@ -149,5 +175,5 @@ fn tail(mut pipe: impl Read) -> String {
     {
         kept.drain(..kept.len().saturating_sub(OUTPUT_BYTES));
     }
-    String::from_utf8_lossy(&kept).into()
+    String::from_utf8_lossy(&kept).replace('\u{feff}', "")
 }

@@ -8,7 +8,8 @@ use std::path::PathBuf;
 
 use super::{Assessment, Comparison, Fleet, Report};
 use crate::metrics::neutral;
-use crate::plan::{Better, Metric, PRIMARY, Plan};
+use crate::metrics::source::Source;
+use crate::plan::{Better, PRIMARY, Plan};
 use crate::results::{Header, Host, Period, Record, Results, Start};
 use crate::stats::{Interval, Verdict};
 
@@ -19,7 +20,7 @@ const TRUE_GAIN: &str = "true_gain";
 fn plan(arms: usize, blocks: u32) -> Plan {
     Plan {
         arms: vec!["kernel".parse().unwrap(); arms],
-        metric: Metric::Command {
+        metric: Source::Command {
             command: "true".into(),
             counter: false,
         },

@@ -8,8 +8,8 @@ use std::time::Instant;
 use anyhow::{Context, Error, Result, anyhow, ensure};
 
 use super::ipc;
+use super::readings::Readings;
 use crate::probes::{Buckets, Census, Counts, Latencies};
-use crate::results::Readings;
 use crate::{host, sys};
 
 pub const WAIT_MEAN: &str = "wait_mean_us";

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Error, Result, bail, ensure};
 
-use super::primary::Value;
+use super::edge::Value;
 
 const MAX_PAGE_BYTES: u64 = 64 << 20;
 

@@ -12,8 +12,10 @@ use serde::{Deserialize, Serialize};
 
 pub use guard::{Guard, PRIMARY, percentage};
 
-use crate::metrics::openmetrics::Selector;
-use crate::stats::Interval;
+use crate::job::Job;
+use crate::metrics::edge::Edge;
+use crate::metrics::source::Source;
+pub use crate::stats::Better;
 
 /// As many as a plot can tell apart by colour.
 pub const MAX_ARMS: usize = 8;
@@ -28,7 +30,7 @@ const MIN_PERIOD_MS: u64 = 100;
 pub struct Plan {
     /// The first is the baseline.
     pub arms: Vec<Arm>,
-    pub metric: Metric,
+    pub metric: Source,
     pub better: Better,
     pub blocks: u32,
     pub period_ms: u64,
@@ -51,6 +53,10 @@ impl Plan {
             (2..=MAX_ARMS).contains(&arms),
             "give --arm 2 to {MAX_ARMS} times, not {arms}; the first is the baseline"
         );
+        self.validate_all_but_arms()
+    }
+
+    pub fn validate_all_but_arms(&self) -> Result<()> {
         ensure!(
             (2..=MAX_BLOCKS).contains(&self.blocks),
             "--blocks must be 2 to {MAX_BLOCKS}"
@@ -89,6 +95,16 @@ impl Plan {
         self.metric.validate()
     }
 
+    /// The user's metrics, the primary first.
+    pub fn metrics(&self) -> Vec<Metric> {
+        vec![Metric {
+            name: PRIMARY.into(),
+            source: self.metric.clone(),
+            better: Some(self.better),
+            timeout_ms: self.metric_timeout_ms,
+        }]
+    }
+
     /// Each arm's share of `alpha`, so that all their intervals hold together (Bonferroni).
     pub fn alpha_per_arm(&self) -> f64 {
         self.alpha / (self.arms.len() - 1) as f64
@@ -110,6 +126,22 @@ impl Plan {
                 washout,
             }
         })
+    }
+}
+
+/// A source, under the name that results and guards know it by.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Metric {
+    pub name: String,
+    #[serde(flatten)]
+    pub source: Source,
+    pub better: Option<Better>,
+    pub timeout_ms: u64,
+}
+
+impl Metric {
+    pub fn read(&self) -> Job<Edge> {
+        self.source.read(Duration::from_millis(self.timeout_ms))
     }
 }
 
@@ -171,107 +203,6 @@ impl FromStr for Arm {
 impl fmt::Display for Arm {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.write_str(&self.text)
-    }
-}
-
-/// Where the primary metric comes from.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(tag = "source", rename_all = "snake_case")]
-pub enum Metric {
-    Command {
-        command: String,
-        counter: bool,
-    },
-    Url {
-        url: String,
-        series: String,
-        quantile: Option<f64>,
-    },
-    Bench {
-        command: String,
-        prints: bool,
-    },
-}
-
-impl Metric {
-    fn validate(&self) -> Result<()> {
-        match self {
-            Self::Command { command, .. } | Self::Bench { command, .. } => {
-                ensure!(!command.trim().is_empty(), "the metric's command is empty");
-            }
-            Self::Url {
-                url,
-                series,
-                quantile,
-            } => {
-                ensure!(
-                    url.starts_with("http://"),
-                    "--metric-url must begin with http://; for TLS, call curl from --metric-cmd"
-                );
-                series.parse::<Selector>().context("--metric-name")?;
-                ensure!(
-                    quantile.is_none_or(|q| q > 0.0 && q < 1.0),
-                    "--metric-quantile must lie between 0 and 1, as 0.99 does"
-                );
-            }
-        }
-        Ok(())
-    }
-}
-
-impl fmt::Display for Metric {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        match self {
-            Self::Command {
-                command,
-                counter: true,
-            } => write!(f, "rate per second of `{command}`"),
-            Self::Command { command, .. }
-            | Self::Bench {
-                command,
-                prints: true,
-            } => {
-                write!(f, "number printed by `{command}`")
-            }
-            Self::Bench { command, .. } => write!(f, "seconds taken by `{command}`"),
-            Self::Url {
-                url,
-                series,
-                quantile: None,
-            } => write!(f, "{series} at {url}"),
-            Self::Url {
-                url,
-                series,
-                quantile: Some(q),
-            } => {
-                write!(f, "each period's {q} quantile of {series} at {url}")
-            }
-        }
-    }
-}
-
-/// Which way the primary metric should move.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, clap::ValueEnum)]
-#[serde(rename_all = "snake_case")]
-pub enum Better {
-    Higher,
-    Lower,
-}
-
-impl Better {
-    pub fn sign(self) -> f64 {
-        if self == Self::Higher { 1.0 } else { -1.0 }
-    }
-
-    /// An interval of changes, turned so that positive is good.
-    pub fn gain(self, change: Interval) -> Interval {
-        match self {
-            Self::Higher => change,
-            Self::Lower => Interval {
-                low: -change.high,
-                high: -change.low,
-            },
-        }
     }
 }
 

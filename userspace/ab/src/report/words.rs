@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use crate::analysis::{Comparison, Estimate, IntervalKind, Report};
-use crate::plan::{Better, Metric};
+use crate::metrics::source::Source;
+use crate::plan::Better;
 use crate::results::Host;
 use crate::stats::Verdict;
 
@@ -184,7 +185,7 @@ pub fn method(report: &Report) -> Vec<(&'static str, String)> {
         "lower"
     };
     let period = match plan.metric {
-        Metric::Bench { .. } => "one run".into(),
+        Source::Bench { .. } => "one run".into(),
         _ => duration(Duration::from_millis(plan.period_ms)),
     };
     let washout = duration(Duration::from_millis(plan.washout_ms));

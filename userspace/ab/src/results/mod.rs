@@ -11,8 +11,8 @@ use anyhow::{Result, bail, ensure};
 pub use file::parse;
 pub use file::{Journal, read};
 pub use record::{
-    Cause, End, FORMAT, Failure, Header, Host, Method, Outcome, Period, Readings, Record, Settings,
-    Start, Topology, now,
+    Cause, End, FORMAT, Failure, Header, Host, Method, Outcome, Period, Record, Settings, Start,
+    Topology, now,
 };
 
 use crate::plan::Plan;

@@ -6,7 +6,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use serde::{Deserialize, Serialize};
 
-use crate::histogram::Histogram;
+use crate::metrics::readings::Readings;
 use crate::plan::Plan;
 
 pub const FORMAT: u64 = 1;
@@ -100,37 +100,6 @@ pub struct Period {
     pub void: Option<String>,
     #[serde(flatten)]
     pub readings: Readings,
-}
-
-/// What was measured. A metric has a value or a reason for having none, never both.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Readings {
-    pub values: BTreeMap<String, f64>,
-    pub missing: BTreeMap<String, String>,
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    pub histograms: BTreeMap<String, Histogram>,
-}
-
-impl Readings {
-    pub fn add(&mut self, name: &str, reading: anyhow::Result<f64>) {
-        match reading {
-            Ok(value) if value.is_finite() => drop(self.values.insert(name.into(), value)),
-            Ok(_) => drop(
-                self.missing
-                    .insert(name.into(), "nothing happened to measure".into()),
-            ),
-            Err(why) => drop(self.missing.insert(name.into(), format!("{why:#}"))),
-        }
-    }
-
-    pub fn get(&self, name: &str) -> Result<f64, &str> {
-        let why = || {
-            self.missing
-                .get(name)
-                .map_or("it was not read", String::as_str)
-        };
-        self.values.get(name).copied().ok_or_else(why)
-    }
 }
 
 /// What it cost to put an arm in place and take it away.

@@ -9,8 +9,7 @@ use super::guards::Guards;
 use super::{classics, loader};
 use crate::host::SchedExt;
 use crate::metrics::neutral::Sensors;
-use crate::metrics::primary;
-use crate::plan::{Arm, Metric, Plan};
+use crate::plan::{Arm, Plan};
 
 /// An arm's command line, ready to run.
 pub struct Program {
@@ -52,10 +51,9 @@ pub struct Equipment {
 
 impl Equipment {
     pub fn gather(plan: &Plan, surviving_arms: &[usize]) -> Result<Self> {
-        if !matches!(plan.metric, Metric::Bench { .. }) {
-            primary::read(plan)
-                .wait()
-                .context("cannot read the metric")?;
+        for metric in plan.metrics().iter().filter(|m| !m.source.is_bench()) {
+            let trial = metric.read().wait();
+            trial.with_context(|| format!("cannot read the metric `{}`", metric.name))?;
         }
         let mut programs: Vec<_> = plan.arms.iter().map(|_| None).collect();
         for &arm in surviving_arms {

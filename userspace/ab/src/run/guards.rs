@@ -4,11 +4,12 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
 
-use crate::job::{self, Job};
+use crate::job::Job;
 use crate::metrics::neutral::{self, Effort, Sensors, Snapshot};
-use crate::plan::{Guard, Metric, PRIMARY, Plan};
+use crate::metrics::readings::Readings;
+use crate::plan::{Better, Guard, PRIMARY, Plan};
 use crate::report::words;
-use crate::results::{Readings, Results};
+use crate::results::Results;
 use crate::stats::{Effect, Horizon};
 
 const INTERVAL: Duration = Duration::from_secs(1);
@@ -93,9 +94,7 @@ pub struct Guards {
 }
 
 fn start(command: &str, timeout: Duration) -> Job<()> {
-    Job::command(job::shell(command), timeout, |output| {
-        output.success().map(drop)
-    })
+    Job::shell(command, timeout, |output| output.success().map(drop))
 }
 
 impl Guards {
@@ -210,12 +209,16 @@ impl Guards {
         arm: usize,
         readings: &Readings,
     ) -> Check {
-        let check = readings
-            .get(PRIMARY)
-            .map(drop)
-            .map_err(|why| format!("the metric gives no reading: {why}"));
+        let check = match readings.get(PRIMARY) {
+            Err(why) => Err(format!("the metric gives no reading: {why}")),
+            Ok(0.0) if plan.better == Better::Higher && !readings.gauges.contains(PRIMARY) => Err(
+                "the counter stands still, so the service has stopped or its exporter is stale"
+                    .into(),
+            ),
+            Ok(_) => Ok(()),
+        };
         // Other metrics were tried before the start. For a benchmark, the canary is that trial.
-        if block == 0 && matches!(plan.metric, Metric::Bench { .. }) {
+        if block == 0 && plan.metric.is_bench() {
             return check;
         }
         self.unread.record(arm, check)

@@ -14,9 +14,9 @@ use serde::{Deserialize, Serialize};
 
 use super::classics::{self, Tuning};
 use super::holder::Holder;
-use super::loader::{terminate, wait_until};
+use super::loader::terminate;
 use crate::host::{self, SchedExt};
-use crate::job::Job;
+use crate::job::{Job, wait_until};
 use crate::sys;
 
 /// Lets `--resume` restore the scheduler after a crash. It is under /run because a reboot makes it

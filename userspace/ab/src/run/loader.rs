@@ -1,19 +1,19 @@
 //! An arm's process, from its start until the kernel has let go of its scheduler.
 
+use std::env;
 use std::fs::{File, OpenOptions};
 use std::io::{Read, Seek, SeekFrom};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
-use std::time::{Duration, Instant};
-use std::{env, thread};
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 
 use super::holder::Holder;
-use super::watch::Stop;
+use super::stop::Stop;
 use crate::host::SchedExt;
-use crate::job;
+use crate::job::{self, wait_until};
 use crate::report::words;
 use crate::results::Cause;
 use crate::sys::{self, Tether};
@@ -24,18 +24,6 @@ const MARK: &str = "SCX_AB_CONTROLLER";
 const GRACE: Duration = Duration::from_secs(5);
 /// The kernel's watchdog ejects a scheduler that starves its own exit within 45 s.
 const DETACH_TIMEOUT: Duration = Duration::from_secs(60);
-
-/// Polls until `done`, or returns false after `timeout`.
-pub fn wait_until(timeout: Duration, mut done: impl FnMut() -> bool) -> bool {
-    let started = Instant::now();
-    while !done() {
-        if started.elapsed() >= timeout {
-            return false;
-        }
-        thread::sleep(Duration::from_millis(5));
-    }
-    true
-}
 
 /// Asks a process, or with a negative `pid` a group, to end. Kills it if that does not make `gone` true.
 pub fn terminate(pid: i32, mut gone: impl FnMut() -> bool) {

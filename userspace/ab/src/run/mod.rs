@@ -12,6 +12,8 @@ mod guards;
 mod holder;
 mod incumbent;
 mod loader;
+mod rig;
+mod stop;
 mod switcher;
 mod watch;
 
@@ -28,7 +30,8 @@ use anyhow::{Context, Result, anyhow};
 use crate::analysis::{Fleet, Report};
 use crate::cli::RunArgs;
 use crate::host::{self, SchedExt};
-use crate::plan::{Metric, Plan};
+use crate::job::wait_until;
+use crate::plan::Plan;
 use crate::report::{self, words};
 use crate::results::{self, Cause, End, Header, Journal, Outcome, Record, Results, Start};
 use crate::status::Status;
@@ -37,12 +40,24 @@ use console::Console;
 use equipment::Equipment;
 use experiment::Experiment;
 use incumbent::Incumbent;
-use watch::Stop;
+use rig::Rig;
+use stop::Stop;
 
 const RUN_DIR: &str = "/run/scx_ab";
 
 pub fn run(args: &RunArgs) -> Result<Status> {
-    let plan = args.plan().map_err(|why| Status::Usage.because(why))?;
+    let usage = |why| Status::Usage.because(why);
+    let plan = args.plan.plan().map_err(usage)?;
+    plan.iter().try_for_each(Plan::validate).map_err(usage)?;
+    hold_host(args, plan, |experiment| experiment.conduct())
+}
+
+/// Takes the host, has `conduct` experiment on it, and gives it back however that ends.
+fn hold_host(
+    args: &RunArgs,
+    plan: Option<Plan>,
+    conduct: impl FnOnce(&mut Experiment) -> Result<Outcome, Stop>,
+) -> Result<Status> {
     let dir = path::absolute(&args.out)?;
     let _lock = lock(&dir)?;
     let resumed = args.resume.then(|| Journal::resume(&dir)).transpose()?;
@@ -51,7 +66,7 @@ pub fn run(args: &RunArgs) -> Result<Status> {
         None => Journal::ensure_unused(&dir).and_then(|()| new_header(plan, args.seed))?,
     };
     // A scheduler that was killed a moment ago, as by a crash of this program, is still leaving.
-    loader::wait_until(Duration::from_secs(5), || {
+    wait_until(Duration::from_secs(5), || {
         SchedExt::read().state != "disabling"
     });
     let left_behind = Incumbent::left_behind(&header.id).filter(|_| SchedExt::read().is_disabled());
@@ -102,13 +117,19 @@ pub fn run(args: &RunArgs) -> Result<Status> {
     }
     let conduct = AssertUnwindSafe(
         || match to_displace.as_ref().map_or(Ok(()), Incumbent::stop) {
-            Ok(()) => Experiment::new(equipment, &mut journal, &console, &dir).conduct(),
+            Ok(()) => {
+                let mut experiment = Experiment {
+                    rig: Rig::new(journal.results.plan(), equipment, &console, &dir),
+                    journal: &mut journal,
+                    console: &console,
+                };
+                (conduct(&mut experiment), experiment.rig.dismantle())
+            }
             Err(error) => (Err(error.into()), Ok(())),
         },
     );
     let (ending, cleared) = panic::catch_unwind(conduct).unwrap_or_else(|_| {
-        let detached =
-            loader::wait_until(Duration::from_secs(60), || SchedExt::read().is_disabled());
+        let detached = wait_until(Duration::from_secs(60), || SchedExt::read().is_disabled());
         (
             Err(anyhow!("scx_ab has a bug").into()),
             detached.then_some(()).context("an arm is still attached"),
@@ -223,7 +244,7 @@ fn announcement(results: &Results, dir: &Path) -> String {
     );
     let seconds = u64::from(blocks) * arms * (plan.period_ms + plan.washout_ms) / 1000;
     let length = match plan.metric {
-        Metric::Bench { .. } => String::new(),
+        _ if plan.metric.is_bench() => String::new(),
         _ => format!(", about {}", words::duration(Duration::from_secs(seconds))),
     };
     format!(

@@ -9,7 +9,7 @@ use anyhow::{Result, anyhow};
 use super::classics::{Change, Lease, Tuning};
 use super::equipment::Program;
 use super::loader::Loader;
-use super::watch::Stop;
+use super::stop::Stop;
 use crate::host::SchedExt;
 use crate::plan::{self, Plan};
 use crate::results::{Cause, Method};
@@ -22,6 +22,8 @@ pub struct Switcher {
     changes: Option<BTreeMap<usize, Change>>,
     lease: Option<Lease>,
     loader: Option<Loader>,
+    /// The arm whose command line `loader` runs.
+    loaded: usize,
     /// Fails for good once a scheduler could not be detached.
     clearance: Result<()>,
 }
@@ -35,6 +37,7 @@ impl Switcher {
             changes: None,
             lease: None,
             loader: None,
+            loaded: 0,
             clearance: Ok(()),
         }
     }
@@ -61,12 +64,21 @@ impl Switcher {
         self.changes.is_some()
     }
 
-    /// Returns the state of sched_ext that must last until `leave`.
-    pub fn enter(&mut self, arm: usize) -> Result<(SchedExt, Method), Stop> {
+    /// Returns the state of sched_ext that must last until `leave`. With a `change`, the arm's
+    /// scheduler gets that on lease, and stays attached for the next period that brings one.
+    pub fn enter(
+        &mut self,
+        arm: usize,
+        change: Option<&Change>,
+    ) -> Result<(SchedExt, Method), Stop> {
+        let shared = self.changes.is_some() && change.is_none();
+        let loaded = if shared { 0 } else { arm };
+        if std::mem::replace(&mut self.loaded, loaded) != loaded || !(shared || change.is_some()) {
+            self.unload();
+        }
         if self.clearance.is_err() {
             return Err(anyhow!("the previous arm could not be detached").into());
         }
-        let loaded = if self.changes.is_some() { 0 } else { arm };
         let Some(program) = &self.programs[loaded] else {
             let now = SchedExt::read();
             return if now.is_disabled() {
@@ -84,7 +96,7 @@ impl Switcher {
             }
             Some(loader) => loader,
             empty => {
-                let name = if self.changes.is_some() {
+                let name = if shared {
                     "shared".into()
                 } else {
                     plan::letter(arm).to_string()
@@ -98,10 +110,10 @@ impl Switcher {
                 loader
             }
         };
-        let Some(changes) = &self.changes else {
+        let Some(change) = change.or_else(|| self.changes.as_ref()?.get(&arm)) else {
             return Ok((loader.state.clone(), Method::Reload));
         };
-        let lease = Lease::take(&changes[&arm]);
+        let lease = Lease::take(change);
         self.lease = Some(lease.map_err(|why| {
             Stop::Failed(
                 Cause::DidNotLoad,

@@ -3,10 +3,11 @@
 use std::thread;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, anyhow};
+use anyhow::Result;
 
 use super::guards::Guards;
 use super::loader::Loader;
+use super::stop::Stop;
 use crate::host::SchedExt;
 use crate::job::Job;
 use crate::metrics::neutral::Sensors;
@@ -15,41 +16,6 @@ use crate::sys;
 
 /// How long trouble can go unnoticed. It cannot go unrecorded, thanks to `enable_seq`.
 const TICK: Duration = Duration::from_millis(200);
-
-/// Why a period did not run its course.
-#[derive(Debug)]
-pub enum Stop {
-    /// Through no fault of the arm. The experiment goes on.
-    Void(String),
-    Failed(Cause, String),
-    /// The primary metric has gone silent, which may or may not be the arm's doing.
-    Blind(String),
-    Signal(i32),
-    Error(anyhow::Error),
-}
-
-impl From<anyhow::Error> for Stop {
-    fn from(error: anyhow::Error) -> Self {
-        Self::Error(error)
-    }
-}
-
-impl Stop {
-    pub fn guard(why: String) -> Self {
-        Self::Failed(Cause::Guard, why)
-    }
-
-    pub fn if_signalled() -> Result<(), Self> {
-        sys::stop_signal().map_or(Ok(()), |signal| Err(Self::Signal(signal)))
-    }
-
-    pub fn intruder(now: &SchedExt) -> Self {
-        Self::Error(anyhow!(
-            "someone else attached {}, which was left alone",
-            now.name()
-        ))
-    }
-}
 
 /// Events that upset every scheduler alike.
 pub struct Upsets {

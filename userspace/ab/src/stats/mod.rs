@@ -9,4 +9,4 @@ mod verdict;
 
 pub use pairs::{Effect, Pairs};
 pub use sample::{Horizon, Interval, Sample, blocks_for_power, holm};
-pub use verdict::{Verdict, blocks_to_decide};
+pub use verdict::{Better, Verdict, blocks_to_decide};

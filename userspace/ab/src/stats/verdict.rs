@@ -1,9 +1,33 @@
 //! What an interval says about a margin.
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::{Effect, Interval, blocks_for_power};
-use crate::plan::Better;
+
+/// Which way a metric should move.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "snake_case")]
+pub enum Better {
+    Higher,
+    Lower,
+}
+
+impl Better {
+    pub fn sign(self) -> f64 {
+        if self == Self::Higher { 1.0 } else { -1.0 }
+    }
+
+    /// An interval of changes, turned so that positive is good.
+    pub fn gain(self, change: Interval) -> Interval {
+        match self {
+            Self::Higher => change,
+            Self::Lower => Interval {
+                low: -change.high,
+                high: -change.low,
+            },
+        }
+    }
+}
 
 /// The answer for one arm against the baseline.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use super::Change;
 use crate::host;
-use crate::run::loader::wait_until;
+use crate::job::wait_until;
 
 const SOCKET: &str = "/run/scx-classics/control";
 const MAX_ANSWER_BYTES: u64 = 64 << 20;

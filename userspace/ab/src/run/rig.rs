@@ -1,0 +1,198 @@
+//! One period: switch, wash out, measure, and switch back. Nothing here writes results.
+
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+
+use super::classics::{self, Change, Tuning};
+use super::console::Console;
+use super::equipment::Equipment;
+use super::guards::Guards;
+use super::stop::Stop;
+use super::switcher::Switcher;
+use super::watch::{Upsets, Watch};
+use crate::job::Job;
+use crate::metrics::edge::Edge;
+use crate::metrics::neutral::{Effort, Sensors, WAIT_MEAN};
+use crate::metrics::source::Source;
+use crate::plan::{self, Metric, Plan};
+use crate::results::{self, Cause, Period};
+
+/// The longest that an arm's first turn lasts.
+pub const CANARY: Duration = Duration::from_secs(10);
+
+/// What a period is to be.
+#[derive(Clone, Copy)]
+pub struct Turn<'a> {
+    /// 0 makes it a canary.
+    pub block: u32,
+    pub arm: usize,
+    pub washout: Duration,
+    /// Leased on top of the arm's own settings.
+    pub change: Option<&'a Change>,
+}
+
+pub struct Rig<'a> {
+    metrics: Vec<Metric>,
+    length: Duration,
+    console: &'a Console,
+    switcher: Switcher,
+    sensors: Sensors,
+    pub guards: Guards,
+    upsets: Upsets,
+    /// By arm: the settings last seen in effect.
+    pub tunings: Vec<Option<Tuning>>,
+}
+
+impl<'a> Rig<'a> {
+    pub fn new(plan: &Plan, equipment: Equipment, console: &'a Console, dir: &Path) -> Self {
+        Self {
+            metrics: plan.metrics(),
+            length: Duration::from_millis(plan.period_ms),
+            console,
+            switcher: Switcher::new(plan, equipment.programs, dir),
+            sensors: equipment.sensors,
+            guards: equipment.guards,
+            upsets: Upsets::from_now(),
+            tunings: vec![None; plan.arms.len()],
+        }
+    }
+
+    /// Nothing of the experiment's is in place afterwards, unless the result says so.
+    pub fn dismantle(mut self) -> Result<()> {
+        self.unload();
+        self.switcher.into_clearance()
+    }
+
+    /// Returns to the kernel's scheduler.
+    pub fn unload(&mut self) {
+        self.switcher.unload();
+    }
+
+    /// Switches by lease from now on, if the canaries of `arms` show that all of them can be.
+    pub fn try_leases(&mut self, arms: &[usize]) -> bool {
+        self.switcher.try_leases(arms, &self.tunings)
+    }
+
+    /// After an error the host runs the kernel's scheduler. A void period is no error.
+    pub fn period(&mut self, turn: Turn) -> Result<Period, Stop> {
+        let program = self.switcher.program(turn.arm).filter(|_| turn.block == 0);
+        let mut period = Period {
+            block: turn.block,
+            arm: turn.arm,
+            time: results::now(),
+            check: program.and_then(|program| program.check.clone()),
+            ..Period::default()
+        };
+        let outcome = self.measure(turn, &mut period);
+        self.guards.abandon();
+
+        // The arm goes before any record is written: a disk can hang, and no guard runs meanwhile.
+        let leaving = Instant::now();
+        let epitaph = if outcome.is_ok() {
+            self.switcher.leave()
+        } else {
+            self.switcher.unload()
+        };
+        period.switch.out_ms = milliseconds(leaving.elapsed());
+        match outcome {
+            Err(Stop::Failed(cause, mut why)) if cause != Cause::Guard => {
+                why.extend(epitaph.map(|epitaph| format!(" ({epitaph})")));
+                Err(Stop::Failed(cause, why))
+            }
+            Err(Stop::Void(why)) => {
+                let letter = plan::letter(turn.arm);
+                self.console
+                    .say(format!("The period of {letter} is void: {why}."));
+                period.void = Some(why);
+                self.upsets = Upsets::from_now();
+                self.sensors.follow_hotplug();
+                Ok(period)
+            }
+            outcome => outcome.map(|()| period),
+        }
+    }
+
+    fn measure(&mut self, turn: Turn, period: &mut Period) -> Result<(), Stop> {
+        Stop::if_signalled()?;
+        let (arm, metrics, sensors) = (turn.arm, &self.metrics, &self.sensors);
+        let before = sensors.snapshot(Effort::Files);
+        let (expected, method) = self.switcher.enter(arm, turn.change)?;
+        period.switch.in_ms = milliseconds(before.at.elapsed());
+        period.switch.method = method;
+        (period.ops, period.partial) = (expected.ops.clone(), expected.partial);
+
+        self.guards.begin_period(sensors);
+        let mut watch = Watch {
+            arm,
+            expected,
+            loader: self.switcher.loader(),
+            upsets: &self.upsets,
+            guards: &mut self.guards,
+            sensors,
+        };
+        self.tunings[arm] = tuning(&mut watch)?;
+        period.settings = self.tunings[arm].as_ref().map(Tuning::values);
+        watch.sleep(turn.washout)?;
+
+        let openings = collect(&mut watch, begin(metrics, Source::needs_opening))?;
+        period.time = results::now();
+        let start = sensors.snapshot(Effort::Sweep);
+        let benches = begin(metrics, Source::is_bench);
+        if !metrics[0].source.is_bench() {
+            let longest = if turn.block == 0 { CANARY } else { self.length };
+            watch.sleep(self.length.min(longest))?;
+        }
+        let benches = collect(&mut watch, benches)?;
+        let end = sensors.snapshot(Effort::Sweep);
+        let closings = collect(&mut watch, begin(metrics, |source| !source.is_bench()))?;
+        let settings_at_end = tuning(&mut watch)?.map(|tuning| tuning.values());
+        watch.finish()?;
+
+        period.seconds = (end.at - start.at).as_secs_f64();
+        period.switch.wait_mean_us = sensors.readings(&before, &start).get(WAIT_MEAN).ok();
+        period.readings = sensors.readings(&start, &end);
+        let closings = benches.into_iter().zip(closings).flat_map(|(a, b)| a.or(b));
+        for ((metric, opening), closing) in metrics.iter().zip(openings).zip(closings) {
+            let Metric { name, source, .. } = metric;
+            source.record(name, opening, closing, &mut period.readings);
+        }
+        self.guards
+            .judge_primary(arm, &period.readings)
+            .map_err(Stop::guard)?;
+        match (&period.settings, &settings_at_end) {
+            (Some(start), Some(end)) if start != end => {
+                Err(Stop::Void("someone changed its settings".into()))
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+/// An arm is judged on how it schedules. If it does not answer, its settings are unknown.
+fn tuning(watch: &mut Watch) -> Result<Option<Tuning>, Stop> {
+    if !watch.expected.ops.as_deref().is_some_and(classics::is_one) {
+        return Ok(None);
+    }
+    let job = Job::start(classics::TIMEOUT, Tuning::read);
+    Ok(watch.wait_for(job)?.ok())
+}
+
+/// Starts the readings that are `due` all at once, so that they cover the same time.
+fn begin(metrics: &[Metric], due: fn(&Source) -> bool) -> Vec<Option<Job<Edge>>> {
+    let begin = |metric: &Metric| due(&metric.source).then(|| metric.read());
+    metrics.iter().map(begin).collect()
+}
+
+fn collect(
+    watch: &mut Watch,
+    jobs: Vec<Option<Job<Edge>>>,
+) -> Result<Vec<Option<Result<Edge>>>, Stop> {
+    let collect = |job: Option<_>| job.map(|job| watch.wait_for(job)).transpose();
+    jobs.into_iter().map(collect).collect()
+}
+
+fn milliseconds(time: Duration) -> f64 {
+    time.as_micros() as f64 / 1e3
+}
