@@ -17,10 +17,12 @@ const SETTINGS: &[Setting] = &[
     Setting::duration("slice-us", 7874..=1_000_000, 94_488,
         "How long a task runs before an equal one has its turn, rounded to 1/127 s \
          (kern.sched.quantum, kern.sched.slice)")
-        .aliases(&["quantum-us"]),
+        .aliases(&["quantum-us"])
+        .worth_tuning(),
     Setting::integer("runq-fuzz", 1..=8, 1,
         "How many of the best waiting tasks a CPU looks at for one that last ran on it \
-         (kern.sched.runq_fuzz)"),
+         (kern.sched.runq_fuzz)")
+        .worth_tuning(),
     Setting::switch("forward-wakeup", true,
         "Classic: wake an idle CPU for a task that a busy one woke; without it that takes until \
          the next tick (kern.sched.ipiwakeup.enabled)"),
@@ -32,13 +34,15 @@ const SETTINGS: &[Setting] = &[
         "The priority levels that one nice level costs (FreeBSD's constant NICE_WEIGHT)"),
     Setting::choice("sleep-boost", &["none", "io", "all"], "io",
         "Which sleepers wake at a kernel priority, ahead of every user task: none, those that \
-         waited for I/O or a kernel lock, or all"),
+         waited for I/O or a kernel lock, or all")
+        .worth_tuning(),
     Setting::integer("shard-cpus", 1..=512, 8,
         "Fixed: the most CPUs of one cache that share a queue. More is fairer, and contends more \
          for the queue's lock"),
     Setting::duration("pull-margin-ms", 0..=1000, 47,
         "Fixed: how much longer an equal task of another queue must have waited to be pulled; \
-         four times this between NUMA nodes"),
+         four times this between NUMA nodes")
+        .worth_tuning(),
 ];
 
 #[rustfmt::skip]

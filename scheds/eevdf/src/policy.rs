@@ -20,15 +20,19 @@ const SETTINGS: &[Setting] = &[
     Setting::duration("slice-us", 100..=100_000, 2800,
         "The slice that a task asks for unless it sets its own. Shorter means sooner, not more")
         .computed("as the kernel: 700 on 1 CPU, 1400 on 2, 2100 on 4, 2800 on 8 or more",
-            |host| base_slice_us(host.online_cpus())),
+            |host| base_slice_us(host.online_cpus()))
+        .worth_tuning(),
     Setting::duration("hold-us", 0..=100_000, 0,
         "How long a task keeps a CPU once it has it, whatever its slice. Shares stay the same"),
     Setting::duration("wake-hold-us", 0..=100_000, 0,
-        "A hold for the first CPU time after each sleep, which tasks that never sleep do not get"),
+        "A hold for the first CPU time after each sleep, which tasks that never sleep do not get")
+        .worth_tuning(),
     Setting::switch("wakeup-preempt", true,
-        "Let a waking task preempt the running one"),
+        "Let a waking task preempt the running one")
+        .worth_tuning(),
     Setting::switch("run-to-parity", true,
-        "Protect a running task from wakers while it is eligible and has slice left"),
+        "Protect a running task from wakers while it is eligible and has slice left")
+        .worth_tuning(),
     Setting::switch("preempt-short", true,
         "Let an eligible waker with a shorter slice preempt at once"),
     Setting::switch("place-lag", true,
@@ -42,11 +46,13 @@ const SETTINGS: &[Setting] = &[
     Setting::switch("shared-wake", true,
         "A CPU about to idle serves the longest-waiting CPU of its cache at once, cache-hot or not"),
     Setting::switch("short-placement", false,
-        "Keep a short wakee on its short waker's CPU while the cache domain is busy (SIS_SHORT)"),
+        "Keep a short wakee on its short waker's CPU while the cache domain is busy (SIS_SHORT)")
+        .worth_tuning(),
     Setting::duration("short-us", 1..=10_000, 375,
         "A task is short if it runs for less than this between sleeps"),
     Setting::duration("migration-cost-us", 0..=100_000, 500,
-        "A task that ran this recently is cache-hot, and the balancer prefers to leave it"),
+        "A task that ran this recently is cache-hot, and the balancer prefers to leave it")
+        .worth_tuning(),
     Setting::integer("imbalance-pct", 100..=1000, 117,
         "How heavy another CPU must be, against this one, for a task to be pulled from it"),
     Setting::duration("balance-ms", 1..=1000, 4,

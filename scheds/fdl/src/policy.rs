@@ -7,15 +7,19 @@ use scx_classics_declare::{
 #[rustfmt::skip]
 const SETTINGS: &[Setting] = &[
     Setting::duration("slice-us", 200..=100_000, 3000,
-        "A task's turn inside its bucket, or among the unconfigured tasks"),
+        "A task's turn inside its bucket, or among the unconfigured tasks")
+        .worth_tuning(),
     Setting::duration("min-slice-us", 50..=1000, 50,
-        "The least that a task runs before a deadline cuts it off"),
+        "The least that a task runs before a deadline cuts it off")
+        .worth_tuning(),
     Setting::duration("fair-deadline-us", 1000..=100_000, 5000,
-        "The deadline of the unconfigured tasks together, and of a bucket that names none"),
+        "The deadline of the unconfigured tasks together, and of a bucket that names none")
+        .worth_tuning(),
     Setting::integer("fair-floor-pct", 1..=50, 5,
         "The part of each CPU that guarantees cannot take from tasks without one"),
     Setting::switch("wakeup-preempt", true,
-        "Let a waking task preempt one of its own bucket. Deadlines preempt regardless"),
+        "Let a waking task preempt one of its own bucket. Deadlines preempt regardless")
+        .worth_tuning(),
     Setting::switch("wake-scan", true,
         "With no CPU idle, look for one that has room for a waker's deadline"),
     Setting::integer("wake-margin", 1024..=8192, 1500,
@@ -25,7 +29,8 @@ const SETTINGS: &[Setting] = &[
     Setting::integer("max-boost", 1..=100, 10,
         "How many times over the loop may raise a bucket that is short of its guarantee"),
     Setting::duration("balance-ms", 1..=1000, 4,
-        "How often a busy CPU compares itself with its cache domain; every eighth time, beyond it"),
+        "How often a busy CPU compares itself with its cache domain; every eighth time, beyond it")
+        .worth_tuning(),
     Setting::duration("rotate-ms", 0..=10_000, 100,
         "How often a CPU takes its turn with a task that is one too many to balance; 0 for never"),
     Setting::integer("buckets-per-cpu", 1..=255, 255,

@@ -15,13 +15,16 @@ const SETTINGS: &[Setting] = &[
         "The slice in the original's unit of 1.049 ms. No effect while --slice-us is set"),
     Setting::duration("slice-us", 500..=slice_us(1000), slice_us(6),
         "How long a task runs before it gets a new deadline. Deadlines scale with it")
-        .computed("--rr-interval times 1048.576", |host| slice_us(host.value("rr-interval"))),
+        .computed("--rr-interval times 1048.576", |host| slice_us(host.value("rr-interval")))
+        .worth_tuning(),
     Setting::switch("interactive", true,
         "Run the earliest deadline of any nearby queue. Off takes only from longer queues, so \
-         that tasks move less"),
+         that tasks move less")
+        .worth_tuning(),
     Setting::choice("rqshare", SHARING_LEVELS, "llc8",
         "Which CPUs share a queue: none, a core (smt), up to 8 of a cache (llc8), a cache (llc), \
-         a package (mc), a node (smp) or all"),
+         a package (mc), a node (smp) or all")
+        .worth_tuning(),
     Setting::integer("iso-cpu-pct", 0..=100, 70,
         "The percentage of a CPU, averaged over 5 s, beyond which its ISO tasks run as normal ones")
         .aliases(&["iso-cpu"]),

@@ -10,10 +10,12 @@ const SETTINGS: &[Setting] = &[
     Setting::duration("slice-us", 47_244..=1_000_000, 94_488,
         "The slice with at most one task waiting, rounded to 1/127 s. Load shrinks it to a sixth \
          (kern.sched.quantum, kern.sched.slice)")
-        .aliases(&["quantum-us"]),
+        .aliases(&["quantum-us"])
+        .worth_tuning(),
     Setting::integer("interact", 0..=100, 30,
         "A task is interactive while its score plus its nice level is below this; 0 for nobody \
-         (kern.sched.interact)"),
+         (kern.sched.interact)")
+        .worth_tuning(),
     Setting::integer("preempt-thresh", 0..=255, 48,
         "Classic: a waker of this priority or better preempts another CPU's worse task; at 0 not \
          even interactive wakers do (kern.sched.preempt_thresh)"),
@@ -38,12 +40,15 @@ const SETTINGS: &[Setting] = &[
          stronger and waits longer"),
     Setting::duration("pull-margin-ms", 0..=1000, 24,
         "Fixed: how much earlier another CPU's task must be due to be pulled; four times this \
-         between caches. Less is fairer and moves more tasks"),
+         between caches. Less is fairer and moves more tasks")
+        .worth_tuning(),
     Setting::integer("batch-guard-pct", 5..=50, 20,
-        "Fixed: the share of a CPU that overdue batch tasks get beside interactive ones"),
+        "Fixed: the share of a CPU that overdue batch tasks get beside interactive ones")
+        .worth_tuning(),
     Setting::duration("batching-us", 0..=10_000, 1000,
         "Fixed: how long a task runs before one that a worse task has woken may preempt it. More \
-         lets producers pass more messages per switch"),
+         lets producers pass more messages per switch")
+        .worth_tuning(),
 ];
 
 fn validate(settings: &dyn Context) -> Result<(), String> {

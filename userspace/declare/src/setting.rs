@@ -72,6 +72,8 @@ pub struct Setting {
     pub computed: Option<Computed>,
     /// Why it cannot change while the scheduler runs, if it cannot.
     pub load_time: Option<&'static str>,
+    /// Whether `scx_ab tune` varies it without being asked to.
+    pub worth_tuning: bool,
 }
 
 impl Setting {
@@ -105,6 +107,7 @@ impl Setting {
             default,
             computed: None,
             load_time: None,
+            worth_tuning: false,
         }
     }
 
@@ -152,6 +155,13 @@ impl Setting {
     /// Makes `set` refuse it. `reason` completes "cannot change while running: ".
     pub const fn load_time(mut self, reason: &'static str) -> Self {
         self.load_time = Some(reason);
+        self
+    }
+
+    /// Has `scx_ab tune` vary it by default. For a live setting that trades one kind of speed for
+    /// another in the default mode, and whose whole range is safe to try on a busy host.
+    pub const fn worth_tuning(mut self) -> Self {
+        self.worth_tuning = true;
         self
     }
 

@@ -46,6 +46,7 @@ pub fn command(schema: &Schema, subcommands: &[Subcommand]) -> Command {
                 .about("Verify the BPF without attaching it, and list what would change here")
                 .args(loading_args())
                 .args(setting_args(schema)),
+            Command::new("describe").about("Print the kinds and ranges of the settings, as JSON"),
             Command::new("status")
                 .about("Say whether it is attached, and when it was last ejected")
                 .arg(flag("json", "Print JSON")),

@@ -1,6 +1,7 @@
 //! What each command line does.
 
 mod check;
+mod describe;
 mod load;
 mod status;
 mod survey;
@@ -30,6 +31,7 @@ pub fn dispatch(
         Some(("get", matches)) => tune::get(&schema, matches)?,
         Some(("reset", matches)) => tune::reset(&schema, matches)?,
         Some(("check", matches)) => check::run(schema, matches, load)?,
+        Some(("describe", _)) => describe::run(&schema)?,
         Some(("status", matches)) => return status::run(&schema, matches),
         Some((name, matches)) => {
             let own = subcommands
