@@ -1,4 +1,4 @@
-//! Earliest Eligible Virtual Deadline First. The algorithm is in `bpf/`.
+//! The decay-usage scheduler of 4BSD. The algorithm is in `bpf/`.
 
 mod policy;
 

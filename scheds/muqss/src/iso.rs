@@ -6,11 +6,12 @@
 use std::ffi::OsString;
 use std::io::{self, Write};
 use std::os::unix::process::CommandExt;
-use std::{fs, process};
+use std::process;
 
 use anyhow::{Context, Result};
 use scx_classics_loader::Subcommand;
 use scx_classics_loader::clap::{Arg, ArgMatches, Command, value_parser};
+use scx_classics_loader::host::Attached;
 
 /// `ISO_MARK_NS` in bpf/classes.h. Other programs may set it too, so it must never change.
 const MARK_NS: u64 = 100_004;
@@ -54,8 +55,7 @@ fn run(matches: &ArgMatches) -> Result<()> {
         ));
         process::exit(CANNOT_MARK);
     }
-    let attached = fs::read_to_string("/sys/kernel/sched_ext/root/ops");
-    if !attached.is_ok_and(|name| name.starts_with("muqss_")) {
+    if !Attached::now().is_some_and(|attached| attached.is("scx_muqss")) {
         say("the scheduler is not running; the command is not in the ISO class until it is");
     }
     let error = process::Command::new(program).args(words).exec();

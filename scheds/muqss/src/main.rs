@@ -1,4 +1,4 @@
-//! scx_muqss
+//! The Multiple Queue Skiplist Scheduler. The algorithm is in `bpf/`.
 
 mod iso;
 mod policy;

@@ -1,4 +1,4 @@
-//! Earliest Eligible Virtual Deadline First. The algorithm is in `bpf/`.
+//! FreeBSD's ULE. The algorithm is in `bpf/`.
 
 mod policy;
 

@@ -1,72 +1,20 @@
 //! What `/proc` and `/sys` say about this machine.
 
 use std::collections::BTreeSet;
+use std::fs;
 use std::path::{Path, PathBuf};
-use std::sync::LazyLock;
-use std::{env, fs};
 
 use anyhow::{Context, Result};
+pub use scx_classics_host::{SchedExt, path};
 
 use crate::results::{Host, Topology};
 
-const SCHED_EXT: &str = "/sys/kernel/sched_ext";
 const CPUS: &str = "/sys/devices/system/cpu";
 pub const CGROUPS: &str = "/sys/fs/cgroup";
-
-/// Tests put a made-up `/proc`, `/sys` and `/run` under this folder.
-static ROOT: LazyLock<PathBuf> =
-    LazyLock::new(|| env::var_os("SCX_AB_TEST_ROOT").unwrap_or("/".into()).into());
-
-pub fn path(absolute: &str) -> PathBuf {
-    ROOT.join(absolute.trim_start_matches('/'))
-}
 
 pub fn read(absolute: &str) -> Result<String> {
     let text = fs::read(path(absolute)).with_context(|| format!("cannot read {absolute}"))?;
     Ok(String::from_utf8_lossy(&text).trim().into())
-}
-
-/// The kernel's word on which scheduler runs, which is the only one to be trusted.
-#[derive(Clone, Debug, PartialEq)]
-pub struct SchedExt {
-    pub state: String,
-    /// Rises with every attachment, so none can come and go unseen between two readings.
-    pub enable_seq: u64,
-    pub hotplug_seq: u64,
-    pub ops: Option<String>,
-    pub partial: bool,
-}
-
-impl SchedExt {
-    pub fn is_supported() -> bool {
-        path(SCHED_EXT).exists()
-    }
-
-    /// A kernel without sched_ext reads as one on which nothing was ever attached.
-    pub fn read() -> Self {
-        let file = |name| read(&format!("{SCHED_EXT}/{name}")).ok();
-        let number = |name| file(name).and_then(|text| text.parse().ok()).unwrap_or(0);
-        let state = file("state").unwrap_or("disabled".into());
-        Self {
-            ops: file("root/ops"),
-            partial: state == "enabled" && number("switch_all") == 0,
-            enable_seq: number("enable_seq"),
-            hotplug_seq: number("hotplug_seq"),
-            state,
-        }
-    }
-
-    pub fn is_enabled(&self) -> bool {
-        self.state == "enabled" && self.ops.is_some()
-    }
-
-    pub fn is_disabled(&self) -> bool {
-        self.state == "disabled"
-    }
-
-    pub fn name(&self) -> &str {
-        self.ops.as_deref().unwrap_or("a scheduler")
-    }
 }
 
 pub fn online_cpus() -> Vec<u32> {

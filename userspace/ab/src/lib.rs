@@ -39,6 +39,9 @@ pub fn main() -> ExitCode {
     if let Some(status) = scx_classics_manual::generate_if_asked(Cli::command, Vec::new) {
         return status;
     }
+    if let Some(root) = std::env::var_os("SCX_AB_TEST_ROOT") {
+        scx_classics_host::set_root(root.into());
+    }
     let result = match Cli::parse() {
         Cli::Run(args) => run::run(&args),
         Cli::Report(args) => printed(report(&args)),

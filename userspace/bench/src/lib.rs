@@ -28,6 +28,7 @@ mod sys;
 mod tasks;
 mod threads;
 mod usage;
+mod window;
 mod workloads;
 
 pub use builder::{Builder, Policy, task};
@@ -40,5 +41,6 @@ pub use runs::{Turn, run_order, waits, watch_progress};
 pub use samples::Samples;
 pub use sys::{allowed_cpus, read, write};
 pub use tasks::{Task, Tasks};
-pub use usage::{Measurement, Usage, Window, context_switches, measure};
+pub use usage::Usage;
+pub use window::{Measurement, Window, context_switches, measure};
 pub use workloads::{Make, Sleeper};

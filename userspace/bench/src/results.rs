@@ -55,13 +55,13 @@ impl Results {
     /// Reads a file of this version or an earlier one.
     pub fn read(path: &Path) -> Result<Self> {
         let parse = || -> Result<Self> {
-            let mut text = String::new();
+            let mut bytes = Vec::new();
             File::open(path)?
                 .take(MAX_BYTES + 1)
-                .read_to_string(&mut text)?;
-            ensure!(text.len() as u64 <= MAX_BYTES, "it is over 64 MiB");
+                .read_to_end(&mut bytes)?;
+            ensure!(bytes.len() as u64 <= MAX_BYTES, "it is over 64 MiB");
             let json: serde_json::Value =
-                serde_json::from_str(text.trim_start_matches('\u{feff}'))?;
+                serde_json::from_str(&encoding_rs::UTF_8.decode(&bytes).0)?;
             let format = &json["format"];
             ensure!(
                 *format == FORMAT,

@@ -10,7 +10,7 @@ use crate::probe::Span;
 use crate::samples::Samples;
 use crate::sys::own_switches;
 use crate::tasks::{Task, Tasks};
-use crate::usage::Measurement;
+use crate::window::Measurement;
 
 /// How often the recorder reads the clock: a run seems up to this much shorter than it was.
 const STEP: Duration = us(10);

@@ -3,9 +3,13 @@
 use std::fmt::Display;
 use std::path::Path;
 use std::sync::atomic::AtomicU32;
-use std::{fs, io, mem};
+use std::{fs, io};
 
 use anyhow::{Context, Result, ensure};
+use nix::errno::Errno;
+use nix::sys::resource::{UsageWho, getrusage};
+use nix::sys::wait::{Id, WaitPidFlag, WaitStatus, waitid};
+use nix::unistd::Pid;
 
 /// The highest number of CPUs that Linux can be configured for.
 const MAX_CPUS: usize = 8192;
@@ -64,13 +68,21 @@ pub(crate) fn set_affinity(pid: libc::pid_t, cpus: &[usize]) -> Result<()> {
 
 /// How often the calling thread has left its CPU. Does not make the scheduler look at its slice.
 pub(crate) fn own_switches() -> i64 {
-    // SAFETY: `rusage` is plain data, which the call fills in.
-    let usage = unsafe {
-        let mut usage: libc::rusage = mem::zeroed();
-        libc::getrusage(libc::RUSAGE_THREAD, &mut usage);
-        usage
+    getrusage(UsageWho::RUSAGE_THREAD).map_or(0, |usage| {
+        usage.voluntary_context_switches() + usage.involuntary_context_switches()
+    })
+}
+
+/// Makes a task a real-time one of the lowest priority, if it may be.
+pub(crate) fn outrank_normal_tasks(pid: libc::pid_t) {
+    // SAFETY: the kernel only reads the parameters.
+    unsafe {
+        libc::sched_setscheduler(
+            pid,
+            libc::SCHED_FIFO,
+            &libc::sched_param { sched_priority: 1 },
+        )
     };
-    usage.ru_nvcsw + usage.ru_nivcsw
 }
 
 /// futex(2), for the operations that take one value and no time-out.
@@ -100,22 +112,13 @@ pub(crate) fn fork(body: impl FnOnce() -> Result<()>) -> Result<libc::pid_t> {
 }
 
 /// Whether a child has ended, and if so whether it succeeded. `flags` are those of waitid(2).
-pub(crate) fn wait(pid: libc::pid_t, flags: libc::c_int) -> Result<Option<bool>> {
+pub(crate) fn wait(pid: libc::pid_t, flags: WaitPidFlag) -> Result<Option<bool>> {
     loop {
-        // SAFETY: `siginfo_t` is plain data, which the call fills in for a child that has ended.
-        unsafe {
-            let mut info: libc::siginfo_t = mem::zeroed();
-            match checked(libc::waitid(
-                libc::P_PID,
-                pid as _,
-                &mut info,
-                libc::WEXITED | flags,
-            )) {
-                Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
-                result => result.with_context(|| format!("waiting for process {pid}"))?,
-            };
-            let succeeded = info.si_code == libc::CLD_EXITED && info.si_status() == 0;
-            return Ok((info.si_pid() != 0).then_some(succeeded));
-        }
+        return match waitid(Id::Pid(Pid::from_raw(pid)), WaitPidFlag::WEXITED | flags) {
+            Err(Errno::EINTR) => continue,
+            Err(error) => Err(error).with_context(|| format!("waiting for process {pid}")),
+            Ok(WaitStatus::StillAlive) => Ok(None),
+            Ok(status) => Ok(Some(matches!(status, WaitStatus::Exited(_, 0)))),
+        };
     }
 }

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
+use nix::sys::wait::WaitPidFlag;
 
-use crate::builder::{Policy, task};
 use crate::clock::{ms, now, process_cpu, sleep};
 use crate::probe::{SharedProbe, Span};
 use crate::samples::Samples;
@@ -28,7 +28,7 @@ impl Task {
 
     /// What it has used since its fork. Fails if the task has.
     pub fn usage(&self) -> Result<Usage> {
-        self.ended(libc::WNOHANG)?;
+        self.ended(WaitPidFlag::WNOHANG)?;
         Usage::of_pid(self.pid).map(|usage| Usage {
             operations: self.probe.operations(),
             ..usage
@@ -37,12 +37,12 @@ impl Task {
 
     /// All that it has recorded, oldest first. Fails if the task has.
     pub fn spans(&self) -> Result<Vec<Span>> {
-        self.ended(libc::WNOHANG)?;
+        self.ended(WaitPidFlag::WNOHANG)?;
         self.probe.spans()
     }
 
-    fn ended(&self, flags: libc::c_int) -> Result<bool> {
-        let succeeded = sys::wait(self.pid, flags | libc::WNOWAIT)?;
+    fn ended(&self, flags: WaitPidFlag) -> Result<bool> {
+        let succeeded = sys::wait(self.pid, flags | WaitPidFlag::WNOWAIT)?;
         ensure!(
             succeeded != Some(false),
             "process {} of the workload failed or was killed",
@@ -78,7 +78,7 @@ impl Tasks {
     /// Waits until all have ended, and returns how long after the start each one did.
     pub fn wait(&self) -> Result<Samples> {
         let finish = |task: &Task| {
-            task.ended(0)?;
+            task.ended(WaitPidFlag::empty())?;
             // Another program cannot report its end.
             Ok(task.probe.finished().unwrap_or_else(now) - self.started)
         };
@@ -90,7 +90,7 @@ impl Tasks {
         loop {
             let (mut spans, mut running) = (Vec::new(), false);
             for task in self.iter() {
-                running |= !task.ended(libc::WNOHANG)?;
+                running |= !task.ended(WaitPidFlag::WNOHANG)?;
                 spans.extend(task.spans()?);
             }
             if spans.len() >= count {
@@ -116,7 +116,7 @@ impl Tasks {
         };
         for task in self.iter() {
             ensure!(
-                !task.ended(libc::WNOHANG)?,
+                !task.ended(WaitPidFlag::WNOHANG)?,
                 "process {} ended early",
                 task.pid
             );
@@ -152,14 +152,14 @@ impl Drop for Tasks {
         while !self.tasks.is_empty() && now() < deadline {
             sleep(ms(2));
             self.tasks
-                .retain(|task| matches!(sys::wait(task.pid, libc::WNOHANG), Ok(None)));
+                .retain(|task| matches!(sys::wait(task.pid, WaitPidFlag::WNOHANG), Ok(None)));
         }
         // A starved or throttled task must run to die. Without the privilege, all we can do is wait.
         for straggler in self.iter() {
-            let _ = task().policy(Policy::Fifo(1)).apply_to_pid(straggler.pid);
+            sys::outrank_normal_tasks(straggler.pid);
         }
         for straggler in self.iter() {
-            let _ = sys::wait(straggler.pid, 0);
+            let _ = sys::wait(straggler.pid, WaitPidFlag::empty());
         }
     }
 }

@@ -10,6 +10,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use fastrand::Rng;
+use nix::sys::wait::WaitPidFlag;
 
 use crate::builder::Builder;
 use crate::clock::{ms, now, sleep, sleep_until, spin, us, work};
@@ -211,7 +212,7 @@ fn uniform(rng: &mut Rng, range: &RangeInclusive<Duration>) -> Duration {
 
 fn run_child(body: impl FnOnce() -> Result<()>) -> Result<()> {
     ensure!(
-        sys::wait(sys::fork(body)?, 0)? == Some(true),
+        sys::wait(sys::fork(body)?, WaitPidFlag::empty())? == Some(true),
         "a step's process failed"
     );
     Ok(())

@@ -18,7 +18,6 @@ pub fn generate(policy: &Policy) -> String {
     ] {
         text += &format!("#define {name} {value}\n");
     }
-    text += &format!("#define POLICY_NAME \"{}\"\n", policy.name);
 
     let settings = policy.all_settings();
     text += &format!("\nstruct settings {{\n\t{UNSIGNED} generation;\n\t{UNSIGNED} nr_rules;\n");

@@ -8,8 +8,10 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use nix::sys::inotify::WatchDescriptor;
 use scx_classics_declare::limits::MAX_RULE_CGROUPS;
 
+use crate::matches::{Cgroup, Matches};
 use crate::settings::{Effective, Matcher};
 use crate::sys::Inotify;
 
@@ -23,29 +25,11 @@ pub fn mount_point() -> Option<PathBuf> {
     })
 }
 
-/// A cgroup that a glob names.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Cgroup {
-    /// The kernel's id, which is the directory's inode number.
-    pub id: u64,
-    /// From the root of the hierarchy.
-    pub path: String,
-}
-
-/// The cgroups that globs name directly. BPF finds their descendants by itself.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Matches {
-    /// By the position of each cgroup rule.
-    pub by_rule: BTreeMap<usize, Vec<Cgroup>>,
-    /// Why some may be missing.
-    pub warnings: BTreeSet<String>,
-}
-
 /// Resolves globs, and watches just the directories in which a new match could appear.
 pub struct Resolver {
     root: Option<PathBuf>,
     inotify: Option<Arc<Inotify>>,
-    watches: BTreeSet<i32>,
+    watches: BTreeSet<WatchDescriptor>,
 }
 
 /// The children of each directory that one resolution has visited.
@@ -92,9 +76,10 @@ impl Resolver {
             matches.by_rule.insert(index, found);
         }
         if let Some(inotify) = &self.inotify {
-            stale
-                .difference(&self.watches)
-                .for_each(|&w| inotify.unwatch(w));
+            for &watch in stale.difference(&self.watches) {
+                // This fails if the directory has gone, which is as good.
+                let _ = inotify.0.rm_watch(watch);
+            }
         }
         matches
     }

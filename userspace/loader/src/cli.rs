@@ -1,7 +1,6 @@
 //! The command line. This module defines it and reads it; `commands` acts on it.
 
 use std::collections::BTreeMap;
-use std::net::{SocketAddr, ToSocketAddrs};
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -27,6 +26,7 @@ pub fn command(schema: &Schema, subcommands: &[Subcommand]) -> Command {
         .arg(verbose.action(ArgAction::Count).global(true))
         .args(loading_args())
         .args(statistics_args())
+        .args(reading_args())
         .args(setting_args(schema))
         .subcommands([
             set_command(schema),
@@ -44,6 +44,9 @@ pub fn command(schema: &Schema, subcommands: &[Subcommand]) -> Command {
                 ),
             Command::new("check")
                 .about("Verify the BPF without attaching it, and list what would change here")
+                .arg(flag("json", "Print JSON"))
+                // So that a whole command line can be checked.
+                .args(statistics_args().map(|arg| arg.hide(true)))
                 .args(loading_args())
                 .args(setting_args(schema)),
             Command::new("describe").about("Print the kinds and ranges of the settings, as JSON"),
@@ -120,9 +123,21 @@ fn loading_args() -> [Arg; 5] {
     .map(|arg| arg.help_heading("Loading"))
 }
 
-fn statistics_args() -> [Arg; 5] {
+fn statistics_args() -> [Arg; 2] {
     [
         option("stats", "SECONDS", "Also print statistics at this interval").value_parser(interval),
+        option(
+            "metrics-listen",
+            "ADDRESS:PORT",
+            "Serve metrics over HTTP, as at 127.0.0.1:9815",
+        )
+        .value_parser(scx_classics_host::metrics::address),
+    ]
+    .map(|arg| arg.help_heading("Statistics"))
+}
+
+fn reading_args() -> [Arg; 3] {
+    [
         option(
             "monitor",
             "SECONDS",
@@ -130,14 +145,8 @@ fn statistics_args() -> [Arg; 5] {
         )
         .value_parser(interval)
         .conflicts_with_all(["stats", "metrics-listen", "config"]),
-        flag("json", "Print those statistics as one JSON object per line"),
+        flag("json", "Print the statistics as one JSON object per line"),
         flag("help-stats", "Describe the statistics"),
-        option(
-            "metrics-listen",
-            "ADDRESS:PORT",
-            "Serve metrics over HTTP, as at 127.0.0.1:9815",
-        )
-        .value_parser(address),
     ]
     .map(|arg| arg.help_heading("Statistics"))
 }
@@ -148,11 +157,6 @@ fn interval(text: &str) -> Result<Duration, String> {
         .and_then(|seconds| Duration::try_from_secs_f64(seconds).ok())
         .filter(|interval| (Duration::from_millis(10)..=MAX_INTERVAL).contains(interval))
         .ok_or_else(|| format!("give seconds, from 0.01 to {}", MAX_INTERVAL.as_secs()))
-}
-
-fn address(text: &str) -> Result<SocketAddr, &'static str> {
-    let first = text.to_socket_addrs().ok().and_then(|mut all| all.next());
-    first.ok_or("give an address and a port, such as 127.0.0.1:9815 or [::]:9815")
 }
 
 fn setting_args(schema: &Schema) -> Vec<Arg> {

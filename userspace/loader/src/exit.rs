@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use scx_classics_host::control::{Code, Refusal};
+
 /// Why the program ends.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Status {
@@ -45,9 +47,15 @@ impl Status {
 
     /// The status that `error` was given, or `Failed`.
     pub fn of(error: &anyhow::Error) -> Self {
-        error
-            .downcast_ref::<Failure>()
-            .map_or(Self::Failed, |failure| failure.0)
+        match error.downcast_ref::<Refusal>().map(|refusal| refusal.code) {
+            Some(Code::Invalid | Code::TooLong) => Self::Invalid,
+            Some(Code::NotRunning) => Self::NotRunning,
+            Some(Code::Denied) => Self::NoPrivilege,
+            Some(Code::WrongScheduler) => Self::OtherScheduler,
+            _ => error
+                .downcast_ref::<Failure>()
+                .map_or(Self::Failed, |failure| failure.0),
+        }
     }
 }
 

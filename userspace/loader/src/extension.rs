@@ -5,13 +5,13 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 use libbpf_rs::MapHandle;
 use scx_classics_declare::RuleKey;
-use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-pub use crate::cgroups::{Cgroup, mount_point};
-pub use crate::stats::histogram::Histogram;
+pub use crate::cgroups::mount_point;
+pub use crate::histogram::Histogram;
+pub use crate::matches::{Cgroup, CgroupReport};
 
-use crate::cgroups::Matches;
+use crate::matches::Matches;
 use crate::settings::{Effective, Matcher, Schema, value};
 
 /// A policy's own part of the loader. Any thread may call it.
@@ -82,17 +82,6 @@ impl Situation<'_> {
         }
         rules
     }
-}
-
-/// What applies to one cgroup, and why.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct CgroupReport {
-    /// Its path.
-    pub cgroup: String,
-    /// The rule that it matched, or whatever else configures it.
-    pub source: String,
-    /// What is in effect for it.
-    pub values: BTreeMap<String, Value>,
 }
 
 /// What one cgroup has counted.

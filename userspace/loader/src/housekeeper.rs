@@ -68,7 +68,11 @@ impl Housekeeper {
         let mut quiet_until = Instant::now();
         loop {
             let mut sources = vec![door.as_fd()];
-            sources.extend(inotify.filter(|_| !cgroups_stale).map(AsFd::as_fd));
+            sources.extend(
+                inotify
+                    .filter(|_| !cgroups_stale)
+                    .map(|inotify| inotify.0.as_fd()),
+            );
             let expiry = lock(tuner).next_expiry();
             let due = expiry
                 .into_iter()

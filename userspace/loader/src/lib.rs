@@ -16,13 +16,14 @@ mod exit;
 pub mod extension;
 #[cfg(fuzzing)]
 pub mod fuzzing;
+mod histogram;
 mod housekeeper;
 mod kernel;
 mod lifecycle;
+mod matches;
 mod output;
 mod preflight;
 mod record;
-mod server;
 mod settings;
 mod stats;
 mod sys;
@@ -34,6 +35,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 pub use clap;
 use scx_classics_declare::Policy;
+pub use scx_classics_host as host;
 use scx_classics_manual::generate_if_asked;
 
 /// What the expansion of [`main!`] refers to.
@@ -59,15 +61,19 @@ pub fn run(
     subcommands: &[Subcommand],
     extension: Option<&'static dyn extension::Extension>,
 ) -> ExitCode {
-    let result = settings::Schema::new(policy).and_then(|mut schema| {
-        schema.extension = extension;
+    let result = settings::Schema::new(policy).and_then(|schema| {
         let command = || cli::command(&schema, subcommands);
         if let Some(status) = generate_if_asked(command, || settings::reference::files(&schema)) {
             return Ok(status);
         }
         let matches = command().get_matches();
         output::start_logging(schema.program(), matches.get_count("verbose"));
-        commands::dispatch(schema, &matches, load, subcommands).map(ExitCode::from)
+        let program = commands::Program {
+            schema: schema.into(),
+            load,
+            extension,
+        };
+        commands::dispatch(&program, &matches, subcommands).map(ExitCode::from)
     });
     result.unwrap_or_else(|error| {
         output::to_stderr(&format!("scx_{}: {error:#}\n", policy.name));

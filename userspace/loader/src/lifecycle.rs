@@ -8,21 +8,22 @@ use std::time::{Duration, Instant, SystemTime};
 use anyhow::{Result, anyhow};
 use libbpf_rs::{ErrorKind, MapCore, MapFlags};
 use log::{debug, info, warn};
+use scx_classics_host::{Attached, SchedExt, ops_name};
 use scx_utils::libbpf_clap_opts::LibbpfOpts;
 use scx_utils::{SCX_ECODE_ACT_RESTART, ScxExitKind};
 
 use crate::bpf::publish::Publisher;
 use crate::bpf::skeleton::{Exit, Load, Loaded, Plan, c_text};
 use crate::exit::Status;
+use crate::extension::Extension;
 use crate::housekeeper::Housekeeper;
-use crate::kernel::{self, Attached};
 use crate::record::{self, Record};
 use crate::settings::{Machine, Schema};
 use crate::stats::Collector;
 use crate::sys::{self, Signal, Signals, lock};
 use crate::topology::Topology;
 use crate::tuner::Tuner;
-use crate::{bpf, ejections, output};
+use crate::{bpf, ejections, kernel, output};
 
 /// The longest that the kernel allows.
 pub const MAX_WATCHDOG_MS: u32 = 30_000;
@@ -50,11 +51,11 @@ pub struct Options {
 impl Options {
     /// How to load `policy` on the machine as it is now.
     pub fn plan(&self, policy: &str) -> Result<Plan> {
-        let hotplug_seq = kernel::hotplug_seq();
+        let hotplug_seq = SchedExt::read().hotplug_seq;
         Ok(Plan {
             topology: Topology::discover()?,
             open_options: self.libbpf.clone().into_bpf_open_opts(),
-            name: kernel::ops_name(policy),
+            name: ops_name(policy),
             timeout_ms: self.watchdog_ms,
             exit_dump_len: self.exit_dump_len,
             hotplug_seq,
@@ -63,14 +64,9 @@ impl Options {
     }
 }
 
-/// Loads the BPF, runs `user` on it, and unloads it.
-pub fn with_bpf<T>(
-    load: Load,
-    plan: &Plan,
-    mut user: impl FnMut(&mut dyn Loaded) -> Result<T>,
-) -> Result<T> {
-    let mut result = Err(anyhow!("the BPF was not loaded"));
-    load(plan, &mut |loaded| result = user(loaded)).map_err(|error| {
+/// Has the kernel verify the BPF.
+pub fn verify(load: Load, plan: &Plan) -> Result<Box<dyn Loaded>> {
+    load(plan).map_err(|error| {
         // The verifier's refusal is EACCES, which has the same kind as EPERM.
         let denied = error
             .downcast_ref::<libbpf_rs::Error>()
@@ -83,8 +79,7 @@ pub fn with_bpf<T>(
             );
         }
         error
-    })?;
-    result
+    })
 }
 
 /// Keeps our other loaders from starting, for as long as it is held.
@@ -99,7 +94,7 @@ pub fn claim(signals: &Signals) -> Result<Option<Claim>> {
     let started = Instant::now();
     loop {
         let contended = |file: &File| matches!(file.try_lock(), Err(TryLockError::WouldBlock));
-        if kernel::state().as_deref() == Some("disabled") && !file.as_ref().is_some_and(contended) {
+        if SchedExt::read().is_disabled() && !file.as_ref().is_some_and(contended) {
             return Ok(Some(Claim { _lock: file }));
         }
         if let Some(attached) = Attached::now().filter(|_| started.elapsed() > PREDECESSOR_GRACE) {
@@ -130,6 +125,7 @@ enum Next {
 /// The main thread's view of the process.
 pub struct Lifecycle<'a> {
     pub schema: &'a Arc<Schema>,
+    pub extension: Option<&'static dyn Extension>,
     pub options: &'a Options,
     pub signals: &'a Signals,
     pub tuner: &'a Mutex<Tuner>,
@@ -144,9 +140,7 @@ impl Lifecycle<'_> {
         for restarts in 0.. {
             let plan = self.options.plan(self.schema.policy.name)?;
             let attached = &mut || serve.take().map_or(Ok(()), |serve| serve());
-            match with_bpf(load, &plan, |bpf| {
-                self.session(bpf, &plan, restarts, attached)
-            })? {
+            match self.session(&mut *verify(load, &plan)?, &plan, restarts, attached)? {
                 Next::Stop => break,
                 Next::Restart => info!("the CPUs changed; restarting"),
             }
@@ -169,7 +163,7 @@ impl Lifecycle<'_> {
             return Ok(Next::Stop);
         }
         // The kernel makes this comparison too, but not before the first hotplug since boot.
-        let outdated = || kernel::hotplug_seq() != plan.hotplug_seq;
+        let outdated = || SchedExt::read().hotplug_seq != plan.hotplug_seq;
         let link = match bpf.attach() {
             Ok(link) => link,
             Err(_) if outdated() => return Ok(Next::Restart),
@@ -178,7 +172,7 @@ impl Lifecycle<'_> {
         let mut record = Record {
             scheduler: self.schema.program(),
             pid: std::process::id(),
-            enable_seq: kernel::enable_seq(),
+            enable_seq: SchedExt::read().enable_seq,
             since: output::timestamp(SystemTime::now()),
             restarts,
             ejected: false,
@@ -234,7 +228,7 @@ impl Lifecycle<'_> {
         topology.cpus.iter().for_each(|cpu| debug!("{cpu:?}"));
         bpf::write_topology(bpf.contents(), topology)?;
         self.collector.follow(bpf.contents())?;
-        if let Some(extension) = self.schema.extension {
+        if let Some(extension) = self.extension {
             extension.follow(&|name| bpf::map(bpf.contents(), name))?;
         }
         let publisher = Publisher::new(self.schema.clone(), bpf.contents())?;
@@ -260,7 +254,7 @@ impl Lifecycle<'_> {
 
         let reason = describe(exit);
         let release = kernel::read("/proc/sys/kernel/osrelease").unwrap_or_default();
-        let name = kernel::ops_name(self.schema.policy.name);
+        let name = ops_name(self.schema.policy.name);
         let settings = lock(self.tuner).report().to_toml();
         let text = format!("{reason}\n{name} on Linux {release}\n\n{settings}\n{dump}");
         let directory = Path::new(ejections::DIRECTORY);
@@ -289,8 +283,8 @@ impl Lifecycle<'_> {
 /// until the unload gets the hotplug lock.
 fn await_last_cpu(bpf: &dyn Loaded) {
     let mut seen = None;
-    while bpf.exit().is_none() && seen != Some(kernel::hotplug_seq()) {
-        seen = Some(kernel::hotplug_seq());
+    while bpf.exit().is_none() && seen != Some(SchedExt::read().hotplug_seq) {
+        seen = Some(SchedExt::read().hotplug_seq);
         std::thread::sleep(HOTPLUG_QUIET);
         sys::wait_out_hotplug();
     }
@@ -310,7 +304,7 @@ fn explain_refusal(bpf: &dyn Loaded, error: anyhow::Error) -> anyhow::Error {
         return anyhow!("the scheduler failed to start: {}", describe(&exit));
     }
     // Someone else's loader, which does not take our lock, may have won a race.
-    while kernel::state().as_deref() == Some("enabling") {
+    while SchedExt::read().state == "enabling" {
         std::thread::sleep(CLAIM_INTERVAL);
     }
     match Attached::now() {

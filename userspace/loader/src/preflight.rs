@@ -19,7 +19,7 @@ pub fn check(root: &Path, own_kconfig: bool) -> Result<()> {
     let path = |absolute: &str| root.join(absolute.trim_start_matches('/'));
     let unsupported = |message: &str| Err(Status::Unsupported.because(message));
 
-    if !path(kernel::SCHED_EXT).exists() {
+    if !path(scx_classics_host::SCHED_EXT).exists() {
         return unsupported(
             "this kernel has no sched_ext; boot Linux 6.12 or later built with \
              CONFIG_SCHED_CLASS_EXT=y",

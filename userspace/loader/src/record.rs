@@ -4,9 +4,8 @@ use std::fs::{self, DirBuilder, File, OpenOptions};
 use std::io;
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 
+use scx_classics_host::SchedExt;
 use serde::{Deserialize, Serialize};
-
-use crate::kernel;
 
 const DIRECTORY: &str = "/run/scx-classics";
 const LOCK: &str = "/run/scx-classics/lock";
@@ -49,6 +48,7 @@ impl Record {
     /// The note, if `program` wrote it and no scheduler has attached since.
     pub fn latest(program: &str) -> Option<Self> {
         let record: Self = serde_json::from_slice(&fs::read(NOTE).ok()?).ok()?;
-        (record.scheduler == program && record.enable_seq == kernel::enable_seq()).then_some(record)
+        (record.scheduler == program && record.enable_seq == SchedExt::read().enable_seq)
+            .then_some(record)
     }
 }

@@ -6,9 +6,10 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use log::{info, warn};
 
-use crate::cgroups::{Matches, Resolver};
+use crate::cgroups::Resolver;
 use crate::exit::invalid;
-use crate::extension::Situation;
+use crate::extension::{Extension, Situation};
+use crate::matches::Matches;
 use crate::settings::report::{Change, Outcome, Report};
 use crate::settings::{Effective, Layer, Layers, Machine, Schema, Source, Temporary};
 
@@ -31,6 +32,7 @@ pub struct Term {
 
 pub struct Tuner {
     schema: Arc<Schema>,
+    extension: Option<&'static dyn Extension>,
     machine: Machine,
     layers: Layers,
     effective: Effective,
@@ -45,6 +47,7 @@ pub struct Tuner {
 impl Tuner {
     pub fn new(
         schema: Arc<Schema>,
+        extension: Option<&'static dyn Extension>,
         machine: Machine,
         layers: Layers,
         mut resolver: Resolver,
@@ -54,6 +57,7 @@ impl Tuner {
         let tuner = Self {
             matches: resolver.resolve(&effective),
             schema,
+            extension,
             machine,
             layers,
             effective,
@@ -73,9 +77,7 @@ impl Tuner {
             matches,
             online_cpus: self.machine.online_cpus,
         };
-        self.schema
-            .extension
-            .map_or(Ok(()), |e| e.update(&situation))
+        self.extension.map_or(Ok(()), |e| e.update(&situation))
     }
 
     fn publish(&mut self, effective: &Effective, matches: &Matches) -> Result<()> {
@@ -95,7 +97,14 @@ impl Tuner {
 
     pub fn report(&self) -> Report {
         let temporary = &self.layers.temporary;
-        Report::new(&self.schema, &self.effective, &self.matches, temporary)
+        let cgroups = self.extension.map(|e| e.report()).unwrap_or_default();
+        Report::new(
+            &self.schema,
+            &self.effective,
+            &self.matches,
+            temporary,
+            cgroups,
+        )
     }
 
     /// What is doubtful about the rules as they stand.
@@ -105,7 +114,7 @@ impl Tuner {
             let matcher = &self.effective.rules[index].0.matcher;
             format!("rule {matcher} matches no cgroup yet")
         });
-        let extension = self.schema.extension.into_iter().flat_map(|e| e.warnings());
+        let extension = self.extension.into_iter().flat_map(|e| e.warnings());
         unmatched
             .chain(self.matches.warnings.clone())
             .chain(extension)

@@ -2,17 +2,10 @@
 
 use proptest::collection::vec;
 use proptest::prelude::*;
-use proptest::test_runner::{Config, RngSeed};
 
 use crate::c::*;
 
 proptest! {
-    #![proptest_config(Config {
-        rng_seed: RngSeed::Fixed(1),
-        failure_persistence: None,
-        ..Config::default()
-    })]
-
     /// A task that always sleeps before a tick has passed pays all the same.
     #[test]
     fn short_runs_add_up(runs in vec(0..2 * TICK, 1..200)) {

@@ -51,8 +51,6 @@ fn a_new_limit_cancels_old_debt() {
 }
 
 proptest! {
-    #![proptest_config(crate::seeded())]
-
     /// A hog that is checked only every `step` still gets its quota over the long run.
     #[test]
     fn the_long_run_rate_is_the_quota(quota_ms in 1..90u64, step in MS / 10..8 * MS) {

@@ -32,8 +32,6 @@ fn assert_exact(queue: &Queue) {
 }
 
 proptest! {
-    #![proptest_config(crate::seeded())]
-
     /// Stoica and Abdel-Wahab's bound: a task is never ahead of a fluid schedule by more than its
     /// own request, nor behind by more than the longest. The fluid is computed here, in floats.
     #[test]

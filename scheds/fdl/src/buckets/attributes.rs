@@ -44,6 +44,11 @@ pub struct Tagged {
 /// By path from the root of the hierarchy.
 pub type Tags = BTreeMap<PathBuf, Tagged>;
 
+/// Where `cgroup` is in the hierarchy that is mounted at `root`.
+pub fn directory(root: &Path, cgroup: &Path) -> PathBuf {
+    root.join(cgroup.strip_prefix("/").unwrap_or(cgroup))
+}
+
 pub struct Watcher {
     root: PathBuf,
     prefixes: &'static [&'static str],
@@ -174,7 +179,7 @@ impl Watcher {
     }
 
     fn directory(&self, path: &Path) -> PathBuf {
-        super::sources::directory(&self.root, path)
+        directory(&self.root, path)
     }
 
     fn walk(&mut self, top: PathBuf) {

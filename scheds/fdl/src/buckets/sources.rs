@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use scx_classics_loader::extension::CgroupRule;
 
-use super::attributes::Tags;
+use super::attributes::{Tags, directory};
 use super::plan::{Configured, Delegation, Terms, UNIT};
 
 /// The weight that the kernel gives a cgroup under `cpu.idle`, as shares.
@@ -17,10 +17,6 @@ const IDLE_SHARES: u64 = 3;
 pub struct Tree<'a> {
     root: &'a Path,
     open: HashMap<PathBuf, bool>,
-}
-
-pub fn directory(root: &Path, cgroup: &Path) -> PathBuf {
-    root.join(cgroup.strip_prefix("/").unwrap_or(cgroup))
 }
 
 impl<'a> Tree<'a> {

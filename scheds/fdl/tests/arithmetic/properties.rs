@@ -2,7 +2,6 @@
 
 use proptest::collection::vec;
 use proptest::prelude::{prop_assert, prop_assert_eq, proptest};
-use proptest::test_runner::{Config, RngSeed};
 
 use crate::c::{self, MIN_SLICE, MS, US, shares};
 
@@ -49,12 +48,6 @@ fn run_cpu(buckets: &[(u64, u64)], fair: u64) -> Vec<u64> {
 }
 
 proptest! {
-    #![proptest_config(Config {
-        rng_seed: RngSeed::Fixed(1),
-        failure_persistence: None,
-        ..Config::default()
-    })]
-
     #[test]
     fn shares_fit_and_none_is_zero(
         guaranteed in vec(1..100u64 << 20, 0..8),

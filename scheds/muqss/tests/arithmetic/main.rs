@@ -6,13 +6,3 @@ mod c;
 mod policy;
 mod properties;
 mod vectors;
-
-use proptest::test_runner::{Config, RngSeed};
-
-fn seeded() -> Config {
-    Config {
-        rng_seed: RngSeed::Fixed(1),
-        failure_persistence: None,
-        ..Config::default()
-    }
-}

@@ -8,8 +8,6 @@ use crate::c::{self, Band, Entity, ISO_TICK, IsoAverage, SLICE, fresh};
 const LATEST: u64 = 1 << 59;
 
 proptest! {
-    #![proptest_config(crate::seeded())]
-
     #[test]
     fn classes_sort_in_order_whatever_the_deadlines(a in 0..LATEST, b in 0..LATEST, slice in 500_000..=1000u64 << 20) {
         for (better, worse) in [

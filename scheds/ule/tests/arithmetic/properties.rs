@@ -2,7 +2,6 @@
 
 use proptest::collection::vec;
 use proptest::prelude::*;
-use proptest::test_runner::{Config, RngSeed};
 
 use crate::c::*;
 
@@ -12,12 +11,6 @@ fn any_time() -> impl Strategy<Value = u64> {
 }
 
 proptest! {
-    #![proptest_config(Config {
-        rng_seed: RngSeed::Fixed(1),
-        failure_persistence: None,
-        ..Config::default()
-    })]
-
     /// Priorities index queues, so one out of range would jump a class.
     #[test]
     fn any_life_keeps_the_priority_in_range(

@@ -1,6 +1,7 @@
 //! What an experiment needs, gathered and tried out before anything on the host is changed.
 
 use std::path::PathBuf;
+use std::process::Command;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -29,8 +30,8 @@ impl Program {
             "this kernel has no sched_ext; boot Linux 6.12 or later with CONFIG_SCHED_CLASS_EXT"
         );
         let path = loader::find_program(name)?;
-        let check =
-            classics::is_program_of_one(&path).then(|| classics::check(&path, args, timeout));
+        let check = classics::is_program_of_one(&path)
+            .then(|| classics::check(Command::new(&path), args, timeout));
         let check = check
             .transpose()
             .with_context(|| format!("`{arm}` would not load"))?;

@@ -7,7 +7,8 @@ use std::process::{Child, Command, Stdio};
 
 use anyhow::{Context, Result, bail, ensure};
 use scx_bench::experiments::find_program;
-use scx_bench::{read, secs, wait_until};
+use scx_bench::{secs, wait_until};
+use scx_classics_host::SchedExt;
 
 pub const KERNEL: &str = "kernel";
 
@@ -18,16 +19,15 @@ const PATIENCE: std::time::Duration = secs(1200);
 #[derive(Clone, PartialEq)]
 pub struct Attachment {
     pub ops: Option<String>,
-    count: Option<String>,
+    count: u64,
 }
 
 impl Attachment {
     pub fn now() -> Self {
-        let file = |name| read(format!("/sys/kernel/sched_ext/{name}")).ok();
-        let enabled = file("state").is_some_and(|state| state == "enabled");
+        let now = SchedExt::read();
         Self {
-            ops: file("root/ops").filter(|_| enabled),
-            count: file("enable_seq"),
+            ops: now.attached().map(|attached| attached.ops),
+            count: now.enable_seq,
         }
     }
 }
@@ -130,9 +130,8 @@ impl Drop for Scheduler {
                 let _ = wait_until("its exit", secs(60), || Ok(child.try_wait()?.is_some()));
             }
         }
-        let state = || read("/sys/kernel/sched_ext/state");
         let _ = wait_until("the kernel's scheduler", secs(60), || {
-            Ok(state()? != "disabling")
+            Ok(SchedExt::read().state != "disabling")
         });
     }
 }

@@ -8,11 +8,11 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use anyhow::{Context, Result, ensure};
 use libbpf_rs::libbpf_sys::bpf_map_create_opts;
 use libbpf_rs::{MapCore, MapFlags, MapHandle, MapType, Object};
+use memmap2::{MmapOptions, MmapRaw};
 use scx_classics_declare::limits::MAX_RULES;
 
-use crate::cgroups::Matches;
+use crate::matches::Matches;
 use crate::settings::{Effective, Matcher, Rule, Schema};
-use crate::sys::SharedWords;
 use crate::tuner::Target;
 
 /// `enum rule_subject_kind`
@@ -33,7 +33,7 @@ type Index = BTreeMap<Subject, u32>;
 pub struct Publisher {
     schema: Arc<Schema>,
     /// `struct published`
-    memory: SharedWords,
+    memory: MmapRaw,
     generation: u64,
     index_map: MapHandle,
     /// What `index_map` holds for each copy.
@@ -51,15 +51,23 @@ impl Publisher {
             map.value_size() as usize == count * 8,
             "struct published does not match the declarations"
         );
+        let memory = MmapOptions::new()
+            .len(count * 8)
+            .map_raw(map.as_fd().as_raw_fd());
         Ok(Self {
             schema,
-            memory: SharedWords::new(map.as_fd(), count).context("cannot map the settings")?,
+            memory: memory.context("cannot map the settings")?,
             generation: 0,
             index_map: super::map(object, "rule_index")?,
             indexed: Default::default(),
             grace: GracePeriod::new().context("cannot make a map of maps")?,
             idle_in_use: false,
         })
+    }
+
+    fn words(&self) -> &[AtomicU64] {
+        // SAFETY: the mapping is page-aligned, lives as long as `self`, and is reached only so.
+        unsafe { std::slice::from_raw_parts(self.memory.as_ptr().cast(), self.memory.len() / 8) }
     }
 
     fn wait_for_readers(&mut self) -> Result<()> {
@@ -94,7 +102,7 @@ impl Publisher {
 
     fn write_values(&self, copy: usize, generation: u64, effective: &Effective) {
         let schema = &self.schema;
-        let (settings, rules) = self.memory.words()[1..].split_at(2 * settings_words(schema));
+        let (settings, rules) = self.words()[1..].split_at(2 * settings_words(schema));
 
         let published = schema.settings[..schema.nr_published].iter();
         let values = published.zip(&effective.entries);
@@ -118,7 +126,7 @@ impl Target for Publisher {
         self.write_index(copy, &index(effective, matches))
             .context("cannot hand the rules to BPF")?;
         self.write_values(copy, generation, effective);
-        self.memory.words()[0].store(generation, Ordering::Release);
+        self.words()[0].store(generation, Ordering::Release);
 
         // The first generation precedes the attachment, so nobody read the one before it.
         self.idle_in_use = self.generation > 0;

@@ -10,9 +10,8 @@ use super::syscall_exit;
 use crate::topology::Topology;
 use crate::{kernel, sys};
 
-/// Loads the BPF and lends it to a function. A skeleton borrows its storage, so it cannot be
-/// returned.
-pub type Load = fn(&Plan, &mut dyn FnMut(&mut dyn Loaded)) -> Result<()>;
+/// Has the kernel verify the BPF.
+pub type Load = fn(&Plan) -> Result<Box<dyn Loaded>>;
 
 /// A verified BPF object.
 pub trait Loaded {
@@ -156,6 +155,8 @@ macro_rules! main {
         $crate::main!(@with Some($extension), $policy $(, $subcommand)*);
     };
     (@with $extension:expr, $policy:expr $(, $subcommand:expr)*) => {
+        $crate::host::mark_program!();
+
         fn main() -> std::process::ExitCode {
             $crate::run(&$policy, skeleton::load, &[$($subcommand),*], $extension)
         }
@@ -168,10 +169,11 @@ macro_rules! main {
 
             include!(concat!(env!("OUT_DIR"), "/bpf_skel.rs"));
 
-            pub fn load(plan: &Plan, user: &mut dyn FnMut(&mut dyn Loaded)) -> anyhow::Result<()> {
-                let mut storage = std::mem::MaybeUninit::uninit();
+            pub fn load(plan: &Plan) -> anyhow::Result<Box<dyn Loaded>> {
+                // A skeleton borrows room for one pointer, and frees the object that it points to.
+                let storage = Box::leak(Box::new_uninit());
                 let builder = BpfSkelBuilder::default();
-                let mut skel = scx_ops_open!(builder, &mut storage, classic_ops, plan.open_options)?;
+                let mut skel = scx_ops_open!(builder, storage, classic_ops, plan.open_options)?;
 
                 let ops = skel.struct_ops.classic_ops_mut();
                 ops.name.fill(0);
@@ -184,20 +186,14 @@ macro_rules! main {
                 ops.hotplug_seq = plan.hotplug_seq;
                 // libbpf does not load a program whose slot has been emptied.
                 if !plan.has_cgroup_ops() {
-                    ops.cgroup_init = std::ptr::null_mut();
                     ops.cgroup_exit = std::ptr::null_mut();
-                    ops.cgroup_prep_move = std::ptr::null_mut();
-                    ops.cgroup_move = std::ptr::null_mut();
-                    ops.cgroup_cancel_move = std::ptr::null_mut();
-                    ops.cgroup_set_weight = std::ptr::null_mut();
                 }
                 if !plan.wants_cpu_release() {
                     ops.cpu_release = std::ptr::null_mut();
                 }
                 plan.fit(skel.open_object_mut())?;
 
-                user(&mut scx_ops_load!(skel, classic_ops, uei)?);
-                Ok(())
+                Ok(Box::new(scx_ops_load!(skel, classic_ops, uei)?))
             }
 
             impl Loaded for BpfSkel<'_> {

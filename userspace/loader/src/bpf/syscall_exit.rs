@@ -20,7 +20,17 @@ const LINGER: Duration = Duration::from_secs(60);
 
 /// Dropping this ends the service, and detaches the hook.
 pub struct Service {
-    _stop: PipeWriter,
+    running: Option<(PipeWriter, thread::JoinHandle<()>)>,
+}
+
+impl Drop for Service {
+    /// Waits, so that the hook never runs under the next scheduler.
+    fn drop(&mut self) {
+        if let Some((stop, thread)) = self.running.take() {
+            drop(stop);
+            let _ = thread.join();
+        }
+    }
 }
 
 /// `None` on a kernel without the tracepoint.
@@ -33,14 +43,15 @@ pub fn start(object: &Object) -> Result<Option<Service>> {
     let program = program.as_fd().try_clone_to_owned()?;
     let requests = super::map(object, "exit_hook_requests")?;
     let (stopped, stop) = io::pipe()?;
-    thread::Builder::new()
+    let thread = thread::Builder::new()
         .name("exit-hook".into())
         .spawn(move || {
             if let Err(error) = serve(&program, &requests, &stopped) {
                 warn!("throttled tasks may be parked inside system calls: {error:#}");
             }
         })?;
-    Ok(Some(Service { _stop: stop }))
+    let running = Some((stop, thread));
+    Ok(Some(Service { running }))
 }
 
 fn serve(program: &OwnedFd, requests: &MapHandle, stopped: &PipeReader) -> Result<()> {

@@ -1,48 +1,54 @@
 //! `check`: everything that a load does, short of attaching.
 
 use std::path::Path;
-use std::sync::Arc;
 
 use anyhow::Result;
 use clap::ArgMatches;
+use scx_classics_host::Attached;
+use serde_json::json;
 
 use super::load::options;
-use super::survey;
-use crate::bpf::skeleton::Load;
+use super::{Program, survey};
 use crate::cgroups::{self, Resolver};
-use crate::kernel::Attached;
 use crate::output::to_stdout;
-use crate::settings::{Machine, Schema};
+use crate::settings::Machine;
 use crate::topology::Topology;
 use crate::tuner::Tuner;
 use crate::{cli, lifecycle, preflight};
 
-pub fn run(schema: Arc<Schema>, matches: &ArgMatches, load: Load) -> Result<()> {
+pub fn run(program: &Program, matches: &ArgMatches) -> Result<()> {
+    let (schema, json) = (&program.schema, matches.get_flag("json"));
     let options = options(matches)?;
-    let layers = cli::initial_layers(&schema, matches)?;
+    let layers = cli::initial_layers(schema, matches)?;
     let topology = Topology::discover()?;
-    let resolver = Resolver::new(None, None);
-    let tuner = Tuner::new(schema.clone(), Machine::new(&topology), layers, resolver)?;
+    let (machine, resolver) = (Machine::new(&topology), Resolver::new(None, None));
+    let tuner = Tuner::new(schema.clone(), program.extension, machine, layers, resolver)?;
 
     let root = Path::new("/");
     let mut findings = survey::run(&schema.policy, root, cgroups::mount_point().as_deref());
     findings.extend(tuner.warnings());
-    if let Some(attached) = Attached::now() {
-        findings.push(format!(
-            "{} is attached, and must stop first",
-            attached.describe()
-        ));
+    let attached = Attached::now();
+    let mut report = json!(tuner.report());
+    report["findings"] = json!(findings);
+    report["attached"] = json!(attached.as_ref().map(|attached| &attached.ops));
+    if !json {
+        findings
+            .extend(attached.map(|a| format!("{} is attached, and must stop first", a.describe())));
+        if findings.is_empty() {
+            findings.push("nothing that is set here would be lost or ignored".into());
+        }
+        let findings: String = findings.iter().map(|line| format!("  {line}\n")).collect();
+        let (settings, machine) = (tuner.report().to_text(), topology.summary());
+        to_stdout(&format!(
+            "Settings:\n{settings}\nThis host ({machine}):\n{findings}\n"
+        ))?;
     }
-    if findings.is_empty() {
-        findings.push("nothing that is set here would be lost or ignored".into());
-    }
-    let findings: String = findings.iter().map(|line| format!("  {line}\n")).collect();
-    let (settings, machine) = (tuner.report().to_text(), topology.summary());
-    to_stdout(&format!(
-        "Settings:\n{settings}\nThis host ({machine}):\n{findings}\n"
-    ))?;
 
     preflight::check(root, options.libbpf.kconfig.is_some())?;
-    lifecycle::with_bpf(load, &options.plan(schema.policy.name)?, |_| Ok(()))?;
-    to_stdout("The kernel verified the BPF. Nothing was attached.\n").map(drop)
+    lifecycle::verify(program.load, &options.plan(schema.policy.name)?)?;
+    let conclusion = match json {
+        true => format!("{report:#}\n"),
+        false => "The kernel verified the BPF. Nothing was attached.\n".to_owned(),
+    };
+    to_stdout(&conclusion).map(drop)
 }

@@ -11,15 +11,15 @@ use std::{env, thread};
 use anyhow::{Context, Result};
 use clap::ArgMatches;
 use log::warn;
+use scx_classics_host::control::SOCKET;
+use scx_classics_host::server::SocketFile;
 use scx_utils::libbpf_clap_opts::LibbpfOpts;
 
-use super::survey;
-use crate::bpf::skeleton::Load;
+use super::{Program, survey};
 use crate::cgroups::{self, Resolver};
 use crate::exit::invalid;
 use crate::housekeeper::Housekeeper;
 use crate::lifecycle::{self, Lifecycle, MAX_WATCHDOG_MS, Options};
-use crate::server::SocketFile;
 use crate::settings::{Machine, Schema};
 use crate::stats::{self, Collector};
 use crate::sys::{Inotify, Signals};
@@ -59,20 +59,21 @@ pub fn options(matches: &ArgMatches) -> Result<Options> {
     })
 }
 
-pub fn run(schema: Arc<Schema>, matches: &ArgMatches, load: Load) -> Result<()> {
+pub fn run(program: &Program, matches: &ArgMatches) -> Result<()> {
+    let (schema, extension) = (&program.schema, program.extension);
     let display = super::display(matches, "stats");
     if display.is_none() && matches.get_flag("json") {
         return Err(invalid("--json goes with --stats or --monitor"));
     }
     let options = options(matches)?;
-    let layers = cli::initial_layers(&schema, matches)?;
+    let layers = cli::initial_layers(schema, matches)?;
     let inotify = Inotify::new().map(Arc::new);
     let resolver = Resolver::new(None, inotify.as_ref().ok().cloned());
     let machine = Machine::new(&Topology::discover()?);
-    let tuner = Tuner::new(schema.clone(), machine, layers, resolver)?;
+    let tuner = Tuner::new(schema.clone(), extension, machine, layers, resolver)?;
     preflight::check(Path::new("/"), options.libbpf.kconfig.is_some())?;
 
-    let signals = Signals::block();
+    let signals = Signals::block()?;
     let Some(_claim) = lifecycle::claim(&signals)? else {
         return Ok(());
     };
@@ -83,7 +84,7 @@ pub fn run(schema: Arc<Schema>, matches: &ArgMatches, load: Load) -> Result<()> 
     tuner.warnings().iter().for_each(|text| warn!("{text}"));
 
     let tuner = Arc::new(Mutex::new(tuner));
-    let collector = Arc::new(Collector::new(&schema.policy).with(schema.extension));
+    let collector = Arc::new(Collector::new(&schema.policy).with(extension));
     let config = matches.get_one::<PathBuf>("config").cloned();
     let housekeeper = Housekeeper::start(tuner.clone(), inotify.ok(), config)?;
     if let Some(listener) = metrics {
@@ -93,15 +94,16 @@ pub fn run(schema: Arc<Schema>, matches: &ArgMatches, load: Load) -> Result<()> 
     // The sockets' names belong to whoever is attached, so they are taken only after attaching.
     let mut sockets: Vec<SocketFile> = Vec::new();
     let lifecycle = Lifecycle {
-        schema: &schema,
+        schema,
+        extension,
         options: &options,
         signals: &signals,
         tuner: &tuner,
         collector: &collector,
         housekeeper: &housekeeper,
     };
-    lifecycle.run(load, || {
-        let (control, statistics) = (Path::new(control::SOCKET), Path::new(stats::socket::SOCKET));
+    lifecycle.run(program.load, || {
+        let (control, statistics) = (Path::new(SOCKET), Path::new(stats::socket::SOCKET));
         for socket in [
             control::service::start(control, tuner.clone(), housekeeper.clone()),
             stats::socket::start(statistics, collector.clone()),

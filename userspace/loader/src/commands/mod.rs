@@ -14,25 +14,32 @@ use clap::ArgMatches;
 
 use crate::bpf::skeleton::Load;
 use crate::exit::{Status, invalid};
+use crate::extension::Extension;
 use crate::settings::Schema;
 use crate::stats::fields;
 use crate::stats::monitor::Display;
 use crate::{Subcommand, cli, output};
 
+/// All that is particular to one scheduler.
+pub struct Program {
+    pub schema: Arc<Schema>,
+    pub load: Load,
+    pub extension: Option<&'static dyn Extension>,
+}
+
 pub fn dispatch(
-    schema: Schema,
+    program: &Program,
     matches: &ArgMatches,
-    load: Load,
     subcommands: &[Subcommand],
 ) -> Result<Status> {
-    let schema = Arc::new(schema);
+    let schema = &program.schema;
     match matches.subcommand() {
-        Some(("set", matches)) => tune::set(&schema, matches)?,
-        Some(("get", matches)) => tune::get(&schema, matches)?,
-        Some(("reset", matches)) => tune::reset(&schema, matches)?,
-        Some(("check", matches)) => check::run(schema, matches, load)?,
-        Some(("describe", _)) => describe::run(&schema)?,
-        Some(("status", matches)) => return status::run(&schema, matches),
+        Some(("set", matches)) => tune::set(schema, matches)?,
+        Some(("get", matches)) => tune::get(schema, matches)?,
+        Some(("reset", matches)) => tune::reset(schema, matches)?,
+        Some(("check", matches)) => check::run(program, matches)?,
+        Some(("status", matches)) => return status::run(schema, matches),
+        Some(("describe", _)) => describe::run(schema)?,
         Some((name, matches)) => {
             let own = subcommands
                 .iter()
@@ -43,8 +50,8 @@ pub fn dispatch(
             output::to_stdout(&fields::help(&schema.policy))?;
         }
         None => match display(matches, "monitor") {
-            Some(display) => monitor(&schema, matches, display)?,
-            None => load::run(schema, matches, load)?,
+            Some(display) => monitor(schema, matches, display)?,
+            None => load::run(program, matches)?,
         },
     }
     Ok(Status::Success)

@@ -5,10 +5,10 @@ use std::path::Path;
 
 use anyhow::Result;
 use clap::ArgMatches;
+use scx_classics_host::{Attached, SchedExt};
 use serde_json::json;
 
 use crate::exit::Status;
-use crate::kernel::{self, Attached};
 use crate::record::Record;
 use crate::settings::Schema;
 use crate::{ejections, output};
@@ -29,7 +29,7 @@ pub fn run(schema: &Schema, matches: &ArgMatches) -> Result<Status> {
             let summary = "ejected; the kernel's own scheduler is running";
             (Status::Ejected, "ejected", summary.to_owned())
         }
-        None if kernel::state().is_none() => {
+        None if !SchedExt::is_supported() => {
             let summary = "not attached; this kernel has no sched_ext";
             (Status::NotRunning, "unsupported", summary.to_owned())
         }

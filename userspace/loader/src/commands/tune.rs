@@ -7,10 +7,10 @@ use std::time::Duration;
 use anyhow::Result;
 use clap::ArgMatches;
 use log::warn;
+use scx_classics_host::control::{Request, Session, Set};
 use serde_json::{Value, json};
 
-use crate::control::Request;
-use crate::control::client::{self, Session};
+use crate::control::client;
 use crate::exit::{Status, invalid};
 use crate::settings::report::{self, Outcome, Report};
 use crate::settings::{Layer, Schema};
@@ -26,14 +26,14 @@ pub fn set(schema: &Schema, matches: &ArgMatches) -> Result<()> {
     }
     let millis = |duration: &Duration| duration.as_millis().try_into().unwrap_or(u64::MAX);
     let for_ms = matches.get_one("for").map(millis);
-    let request = Request::Set {
+    let request = Request::Set(Set {
         settings: settings.into_iter().map(|(k, v)| (k, v.into())).collect(),
         rules,
         drop_rules,
         for_ms,
         lease,
-    };
-    let (outcome, session): (Outcome, _) = client::call(&schema.program(), &request)?;
+    });
+    let (outcome, session): (Outcome, _) = client(&schema.program()).open(&request)?;
 
     let mut text = describe(&outcome);
     if matches.get_flag("json") {
@@ -54,15 +54,14 @@ fn hold(session: Session) -> Result<()> {
             return Err(Status::NotRunning.because("the scheduler stopped during the lease"));
         }
         if ready[1] && !matches!(stdin.read(&mut [0; 16384]), Ok(1..)) {
-            session.close();
-            return Ok(());
+            return Ok(session.close()?);
         }
     }
 }
 
 pub fn reset(schema: &Schema, matches: &ArgMatches) -> Result<()> {
     let names = cli::all(matches, "names");
-    let (outcome, _) = client::call(&schema.program(), &Request::Reset { names })?;
+    let outcome = client(&schema.program()).call(&Request::Reset { names })?;
     output::to_stdout(&describe(&outcome)).map(drop)
 }
 
@@ -76,7 +75,7 @@ fn describe(outcome: &Outcome) -> String {
 }
 
 pub fn get(schema: &Schema, matches: &ArgMatches) -> Result<()> {
-    let (report, _): (Value, _) = client::call(&schema.program(), &Request::Get {})?;
+    let report: Value = client(&schema.program()).call(&Request::Get {})?;
     let text = if matches.get_flag("json") {
         format!("{report:#}\n")
     } else if matches.get_flag("toml") {

@@ -10,14 +10,17 @@ use std::time::Duration;
 
 use anyhow::Result;
 use log::warn;
+use nix::sys::socket::getsockopt;
+use nix::sys::socket::sockopt::PeerCredentials;
+use nix::unistd::geteuid;
+use scx_classics_host::control::{Code, Refusal, Request, Response, Set, VERSION, refuse};
+use scx_classics_host::server::{self, Connection, MAX_CLIENTS, NoLine, SocketFile};
 use serde_json::{Map, Value, json};
 
-use super::{Code, Refusal, Request, Response, VERSION};
 use crate::exit::Status;
 use crate::housekeeper::Housekeeper;
-use crate::server::{self, Connection, MAX_CLIENTS, NoLine, SocketFile};
 use crate::settings::{Layer, Schema, report, value};
-use crate::sys::{self, lock};
+use crate::sys::lock;
 use crate::tuner::{Term, Tuner};
 
 /// Room for the most rules at their longest.
@@ -93,11 +96,6 @@ pub fn answer_lines(tuner: Tuner, lines: &[u8]) {
     }
 }
 
-fn refuse<T>(code: Code, message: impl Into<String>) -> Result<T, Refusal> {
-    let message = message.into();
-    Err(Refusal { code, message })
-}
-
 impl Service {
     fn encode(&self, answer: Result<Value, Refusal>) -> String {
         let (result, error) = match answer {
@@ -116,8 +114,8 @@ impl Service {
 
     fn converse(&self, mut connection: Connection<UnixStream>) {
         // The file's mode says the same, but anyone who owns the file can loosen that.
-        let peer = sys::peer(connection.stream()).ok();
-        let Some(peer) = peer.filter(|peer| [0, sys::effective_uid()].contains(&peer.uid)) else {
+        let peer = getsockopt(connection.stream(), PeerCredentials).ok();
+        let Some(peer) = peer.filter(|peer| [0, geteuid().as_raw()].contains(&peer.uid())) else {
             let denied = refuse(
                 Code::Denied,
                 "only root may control the scheduler; use sudo",
@@ -127,7 +125,7 @@ impl Service {
         };
         let mut client = Client {
             id: self.connections.fetch_add(1, Ordering::Relaxed),
-            pid: peer.pid,
+            pid: peer.pid(),
             has_lease: false,
         };
         loop {
@@ -189,13 +187,13 @@ impl Service {
                 let cause = format!("reset by pid {}", client.pid);
                 Ok(json!(lock(&self.tuner).reset(&names, &cause)?))
             }
-            Request::Set {
+            Request::Set(Set {
                 settings,
                 rules,
                 drop_rules,
                 for_ms,
                 lease,
-            } => {
+            }) => {
                 let values = settings.iter().map(|(name, v)| (name, value::text(v)));
                 let change = Layer::parse(&self.schema, values, &rules, &drop_rules)?;
                 let term = Term {

@@ -3,12 +3,12 @@ use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::UnixStream;
 use std::sync::{Arc, Mutex};
 
+use scx_classics_host::server::{MAX_CLIENTS, SocketFile};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use super::service;
 use crate::housekeeper::Housekeeper;
-use crate::server::{MAX_CLIENTS, SocketFile};
 use crate::settings::Layers;
 use crate::settings::testing::{eventually, tuner};
 

@@ -29,7 +29,6 @@ pub struct Schema {
     pub settings: Vec<Setting>,
     /// How many of `settings` BPF sees.
     pub nr_published: usize,
-    pub extension: Option<&'static dyn crate::extension::Extension>,
     /// What each word of `preset` stands for.
     presets: Vec<Layer>,
 }
@@ -41,7 +40,6 @@ impl Schema {
             policy: *policy,
             nr_published: settings.len(),
             settings,
-            extension: None,
             presets: vec![Layer::default()],
         };
         if policy.presets.is_empty() {

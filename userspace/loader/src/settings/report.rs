@@ -8,8 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{Effective, Rule, Schema, Source, Temporary, value};
-use crate::cgroups::Matches;
-use crate::extension::CgroupReport;
+use crate::matches::{CgroupReport, Matches};
 use crate::output;
 
 /// A rule's report names no more of its cgroups than this.
@@ -61,6 +60,7 @@ impl Report {
         effective: &Effective,
         matches: &Matches,
         temporary: &[Temporary],
+        cgroups: Vec<CgroupReport>,
     ) -> Self {
         let mut settings = BTreeMap::new();
         for (setting, entry) in schema.settings.iter().zip(&effective.entries) {
@@ -89,7 +89,7 @@ impl Report {
             settings,
             rules: effective.rules.iter().enumerate().map(rule).collect(),
             temporary: temporary.collect(),
-            cgroups: schema.extension.map(|e| e.report()).unwrap_or_default(),
+            cgroups,
         }
     }
 

@@ -7,7 +7,8 @@ use anyhow::{Result, ensure};
 use scx_classics_declare::{Counter, MS, Policy, Preset, RuleKey, Setting, US};
 
 use super::{Effective, Layer, Layers, Machine, Schema};
-use crate::cgroups::{Matches, Resolver};
+use crate::cgroups::Resolver;
+use crate::matches::Matches;
 use crate::sys::Inotify;
 use crate::tuner::{Target, Tuner};
 
@@ -91,7 +92,7 @@ pub fn tuner(
 ) -> (Tuner, Arc<Mutex<Published>>) {
     let (root, inotify) = cgroups.unzip();
     let resolver = Resolver::new(root.map(Into::into), inotify);
-    let mut tuner = Tuner::new(schema(), MACHINE, layers, resolver).unwrap();
+    let mut tuner = Tuner::new(schema(), None, MACHINE, layers, resolver).unwrap();
     let published = Arc::<Mutex<Published>>::default();
     tuner
         .retarget(Box::new(published.clone()), MACHINE)

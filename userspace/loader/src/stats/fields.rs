@@ -3,8 +3,8 @@
 use scx_classics_declare::Policy;
 use serde_json::{Map, Value, json};
 
-use super::histogram::Histogram;
 use super::{Snapshot, throttling};
+use crate::histogram::Histogram;
 use crate::output;
 
 /// The two histograms of a class, in the order of `Snapshot::classes`.

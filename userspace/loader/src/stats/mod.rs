@@ -1,7 +1,6 @@
 //! Statistics: summed from BPF's per-CPU maps when somebody asks, and never otherwise.
 
 pub mod fields;
-pub mod histogram;
 pub mod http;
 pub mod monitor;
 mod openmetrics;
@@ -20,8 +19,8 @@ use scx_classics_declare::{CgroupFigure, Policy};
 
 use crate::bpf;
 use crate::extension::{CgroupStats, Extension};
+use crate::histogram::Histogram;
 use crate::sys::lock;
-use histogram::Histogram;
 
 /// Everything counted over some time.
 #[derive(Clone, Debug, PartialEq)]

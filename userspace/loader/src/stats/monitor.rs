@@ -8,14 +8,14 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use log::{info, warn};
+use scx_classics_host::Attached;
+use scx_classics_host::server::{Connection, PATIENCE};
 use serde_json::Value;
 
 use super::socket::SOCKET;
 use super::{Collector, fields};
 use crate::exit::Status;
-use crate::kernel::Attached;
 use crate::output;
-use crate::server::{Connection, PATIENCE};
 
 const MAX_RESPONSE_BYTES: usize = 16 << 20;
 
@@ -60,7 +60,9 @@ impl Display {
         let mut waiting = false;
         loop {
             if let Some(foreign) = Attached::now().filter(|attached| attached.ours().is_none()) {
-                return Err(foreign.instead_of(program));
+                let name = foreign.describe();
+                let message = format!("the running scheduler is {name}, not {program}");
+                return Err(Status::OtherScheduler.because(message));
             }
             match UnixStream::connect(SOCKET) {
                 Ok(stream) => {

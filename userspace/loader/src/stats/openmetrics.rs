@@ -1,14 +1,13 @@
 //! The statistics and the settings as metrics. Names are the same for every policy, so that one
 //! dashboard compares them; the label `scheduler` tells them apart.
 
-use std::fmt::Display;
-
 use scx_classics_declare::Kind;
 use scx_classics_declare::limits::HISTOGRAM_BUCKETS;
+use scx_classics_host::metrics::{Format, Page};
 
-use super::histogram::{Histogram, lower_bound_ns};
 use super::{Snapshot, fields};
 use crate::VERSION;
+use crate::histogram::{Histogram, lower_bound_ns};
 use crate::settings::{Effective, Schema};
 
 /// Counters that share a prefix become one metric: the prefix, its name, its label and its help.
@@ -39,13 +38,6 @@ const BOUND_STRIDE: usize = 2;
 /// There may be a thousand cgroups, so they get one bound to each doubling.
 const CGROUP_BOUND_STRIDE: usize = 8;
 
-/// The two text formats differ in how a counter is announced, and in the last line.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Format {
-    OpenMetrics,
-    Prometheus,
-}
-
 /// What there is to export.
 pub struct State<'a> {
     pub schema: &'a Schema,
@@ -55,175 +47,145 @@ pub struct State<'a> {
     pub attached: bool,
 }
 
-struct Page {
-    format: Format,
-    scheduler: String,
-    text: String,
+/// A counter of time is exported in seconds, as Prometheus expects.
+fn counter(page: &mut Page, name: &str, help: &str, value: u64) {
+    let in_seconds = |(suffix, per_second): (&str, f64)| {
+        let name = format!("{}_seconds", name.strip_suffix(suffix)?);
+        Some((name, (value as f64 / per_second).to_string()))
+    };
+    let units = [("_ns", 1e9), ("_us", 1e6), ("_ms", 1e3)];
+    let converted = units.into_iter().find_map(in_seconds);
+    let (name, value) = converted.unwrap_or_else(|| (name.into(), value.to_string()));
+    page.family(&name, "counter", help);
+    page.sample(&format!("{name}_total"), &[], value);
 }
 
-fn escape(text: &str) -> String {
-    text.replace('\\', "\\\\").replace('\n', "\\n")
+fn counters(page: &mut Page, state: &State) {
+    let declared = state.schema.policy.all_counters();
+    let counted = || declared.iter().zip(&state.total.counters);
+    for (prefix, name, label, help) in FAMILIES {
+        page.family(name, "counter", help);
+        for (declared, value) in counted() {
+            if let Some(member) = declared.name.strip_prefix(prefix) {
+                page.sample(&format!("{name}_total"), &[(label, member)], value);
+            }
+        }
+    }
+    for (declared, &value) in counted() {
+        if !FAMILIES
+            .iter()
+            .any(|family| declared.name.starts_with(family.0))
+        {
+            counter(page, declared.name, declared.help, value);
+        }
+    }
 }
 
-impl Page {
-    fn family(&mut self, name: &str, kind: &str, help: &str) {
-        let (suffix, help) = match self.format {
-            Format::Prometheus if kind == "counter" => ("_total", escape(help)),
-            Format::Prometheus => ("", escape(help)),
-            Format::OpenMetrics => ("", escape(help).replace('"', "\\\"")),
+fn histogram(
+    page: &mut Page,
+    name: &str,
+    label: (&str, &str),
+    stride: usize,
+    histogram: &Histogram,
+) {
+    let bucket = format!("{name}_bucket");
+    for bound in (FIRST_BOUND..HISTOGRAM_BUCKETS).step_by(stride) {
+        let seconds = (lower_bound_ns(bound) as f64 / 1e9).to_string();
+        let below: u64 = histogram.buckets[..bound].iter().sum();
+        page.sample(&bucket, &[label, ("le", &seconds)], below);
+    }
+    page.sample(&bucket, &[label, ("le", "+Inf")], histogram.count());
+    page.sample(
+        &format!("{name}_sum"),
+        &[label],
+        histogram.sum_ns as f64 / 1e9,
+    );
+    page.sample(&format!("{name}_count"), &[label], histogram.count());
+}
+
+fn quotas(page: &mut Page, state: &State) {
+    for (index, (name, help)) in super::throttling::FIGURES.into_iter().enumerate() {
+        page.family(&format!("quota_{name}"), "counter", help);
+        for (cgroup, figures) in &state.total.throttling {
+            page.sample(
+                &format!("quota_{name}_total"),
+                &[("cgroup", cgroup)],
+                figures[index],
+            );
+        }
+    }
+}
+
+fn cgroups(page: &mut Page, state: &State) {
+    let (figures, cgroups) = (state.schema.policy.cgroup_figures, &state.total.cgroups);
+    if figures.is_empty() {
+        return;
+    }
+    for (index, figure) in figures.iter().enumerate() {
+        let name = format!("cgroup_{}", figure.name);
+        let (kind, suffix) = if figure.cumulative {
+            ("counter", "_total")
+        } else {
+            ("gauge", "")
         };
-        let name = format!("scx_classics_{name}{suffix}");
-        self.text += &format!("# HELP {name} {help}.\n# TYPE {name} {kind}\n");
-    }
-
-    fn sample(&mut self, name: &str, labels: &[(&str, &str)], value: impl Display) {
-        self.text += &format!("scx_classics_{name}{{scheduler=\"{}\"", self.scheduler);
-        for (label, text) in labels {
-            self.text += &format!(",{label}=\"{}\"", escape(text).replace('"', "\\\""));
-        }
-        self.text += &format!("}} {value}\n");
-    }
-
-    /// A counter of time is exported in seconds, as Prometheus expects.
-    fn counter(&mut self, name: &str, help: &str, value: u64) {
-        let in_seconds = |(suffix, per_second): (&str, f64)| {
-            let name = format!("{}_seconds", name.strip_suffix(suffix)?);
-            Some((name, (value as f64 / per_second).to_string()))
-        };
-        let units = [("_ns", 1e9), ("_us", 1e6), ("_ms", 1e3)];
-        let converted = units.into_iter().find_map(in_seconds);
-        let (name, value) = converted.unwrap_or_else(|| (name.into(), value.to_string()));
-        self.family(&name, "counter", help);
-        self.sample(&format!("{name}_total"), &[], value);
-    }
-
-    fn gauge(&mut self, name: &str, help: &str, labels: &[(&str, &str)], value: u64) {
-        self.family(name, "gauge", help);
-        self.sample(name, labels, value);
-    }
-
-    fn counters(&mut self, state: &State) {
-        let declared = state.schema.policy.all_counters();
-        let counters = || declared.iter().zip(&state.total.counters);
-        for (prefix, name, label, help) in FAMILIES {
-            self.family(name, "counter", help);
-            for (counter, value) in counters() {
-                if let Some(member) = counter.name.strip_prefix(prefix) {
-                    self.sample(&format!("{name}_total"), &[(label, member)], value);
-                }
-            }
-        }
-        for (counter, &value) in counters() {
-            if !FAMILIES
-                .iter()
-                .any(|family| counter.name.starts_with(family.0))
-            {
-                self.counter(counter.name, counter.help, value);
-            }
-        }
-    }
-
-    fn histogram(&mut self, name: &str, label: (&str, &str), stride: usize, histogram: &Histogram) {
-        let bucket = format!("{name}_bucket");
-        for bound in (FIRST_BOUND..HISTOGRAM_BUCKETS).step_by(stride) {
-            let seconds = (lower_bound_ns(bound) as f64 / 1e9).to_string();
-            let below: u64 = histogram.buckets[..bound].iter().sum();
-            self.sample(&bucket, &[label, ("le", &seconds)], below);
-        }
-        self.sample(&bucket, &[label, ("le", "+Inf")], histogram.count());
-        self.sample(
-            &format!("{name}_sum"),
-            &[label],
-            histogram.sum_ns as f64 / 1e9,
-        );
-        self.sample(&format!("{name}_count"), &[label], histogram.count());
-    }
-
-    fn quotas(&mut self, state: &State) {
-        for (index, (name, help)) in super::throttling::FIGURES.into_iter().enumerate() {
-            self.family(&format!("quota_{name}"), "counter", help);
-            for (cgroup, figures) in &state.total.throttling {
-                self.sample(
-                    &format!("quota_{name}_total"),
-                    &[("cgroup", cgroup)],
-                    figures[index],
-                );
-            }
-        }
-    }
-
-    fn cgroups(&mut self, state: &State) {
-        let (figures, cgroups) = (state.schema.policy.cgroup_figures, &state.total.cgroups);
-        if figures.is_empty() {
-            return;
-        }
-        for (index, figure) in figures.iter().enumerate() {
-            let name = format!("cgroup_{}", figure.name);
-            let (kind, suffix) = if figure.cumulative {
-                ("counter", "_total")
-            } else {
-                ("gauge", "")
-            };
-            self.family(&name, kind, figure.help);
-            for (cgroup, stats) in cgroups {
-                self.sample(
-                    &format!("{name}{suffix}"),
-                    &[("cgroup", cgroup)],
-                    stats.figures[index],
-                );
-            }
-        }
-        let name = "cgroup_wait_seconds";
-        self.family(name, "histogram", "Lengths of a cgroup's waits for a CPU");
+        page.family(&name, kind, figure.help);
         for (cgroup, stats) in cgroups {
-            self.histogram(name, ("cgroup", cgroup), CGROUP_BOUND_STRIDE, &stats.waits);
+            page.sample(
+                &format!("{name}{suffix}"),
+                &[("cgroup", cgroup)],
+                stats.figures[index],
+            );
         }
     }
+    let name = "cgroup_wait_seconds";
+    page.family(name, "histogram", "Lengths of a cgroup's waits for a CPU");
+    for (cgroup, stats) in cgroups {
+        histogram(
+            page,
+            name,
+            ("cgroup", cgroup),
+            CGROUP_BOUND_STRIDE,
+            &stats.waits,
+        );
+    }
+}
 
-    fn settings(&mut self, state: &State) {
-        let settings = || state.schema.settings.iter().zip(&state.effective.entries);
-        self.family(
-            "setting",
-            "gauge",
-            "A setting in effect, in its flag's unit; on is 1",
-        );
-        for (setting, entry) in settings().filter(|(s, _)| !matches!(s.kind, Kind::Choice(_))) {
-            self.sample("setting", &[("setting", setting.name)], entry.value);
-        }
-        self.family(
-            "setting_choice",
-            "gauge",
-            "1 for the word that a setting is set to",
-        );
-        for (setting, entry) in settings() {
-            let Kind::Choice(words) = setting.kind else {
-                continue;
-            };
-            for (position, word) in (0..).zip(words) {
-                let labels = [("setting", setting.name), ("choice", word)];
-                self.sample("setting_choice", &labels, u8::from(position == entry.value));
-            }
-        }
-        self.gauge(
-            "rules",
-            "Rules in effect",
-            &[],
-            state.effective.rules.len() as u64,
-        );
-        self.counter(
-            "setting_updates",
-            "Updates that changed a setting or rule",
-            state.updates,
-        );
+fn settings(page: &mut Page, state: &State) {
+    let settings = || state.schema.settings.iter().zip(&state.effective.entries);
+    page.family(
+        "setting",
+        "gauge",
+        "A setting in effect, in its flag's unit; on is 1",
+    );
+    for (setting, entry) in settings().filter(|(s, _)| !matches!(s.kind, Kind::Choice(_))) {
+        page.sample("setting", &[("setting", setting.name)], entry.value);
     }
+    page.family(
+        "setting_choice",
+        "gauge",
+        "1 for the word that a setting is set to",
+    );
+    for (setting, entry) in settings() {
+        let Kind::Choice(words) = setting.kind else {
+            continue;
+        };
+        for (position, word) in (0..).zip(words) {
+            let labels = [("setting", setting.name), ("choice", word)];
+            page.sample("setting_choice", &labels, u8::from(position == entry.value));
+        }
+    }
+    page.gauge("rules", "Rules in effect", &[], state.effective.rules.len());
+    counter(
+        page,
+        "setting_updates",
+        "Updates that changed a setting or rule",
+        state.updates,
+    );
 }
 
 pub fn render(state: &State, format: Format) -> String {
-    let mut page = Page {
-        format,
-        scheduler: state.schema.program(),
-        text: String::new(),
-    };
+    let program = state.schema.program();
+    let mut page = Page::new(format, "scx_classics_", &[("scheduler", &program)]);
     page.gauge(
         "build_info",
         "The version, as a label",
@@ -234,17 +196,18 @@ pub fn render(state: &State, format: Format) -> String {
         "attached",
         "1 while the kernel uses this scheduler",
         &[],
-        state.attached.into(),
+        u8::from(state.attached),
     );
-    page.counter(
+    counter(
+        &mut page,
         "restarts",
         "Restarts after CPU hotplug",
         state.total.restarts,
     );
-    page.settings(state);
-    page.counters(state);
-    page.quotas(state);
-    page.cgroups(state);
+    settings(&mut page, state);
+    counters(&mut page, state);
+    quotas(&mut page, state);
+    cgroups(&mut page, state);
     for (index, (kind, what)) in fields::HISTOGRAMS.iter().enumerate() {
         let name = format!("{kind}_seconds");
         page.family(
@@ -253,7 +216,8 @@ pub fn render(state: &State, format: Format) -> String {
             &format!("Lengths of {what}, while histograms are on"),
         );
         for (class, histograms) in state.schema.policy.classes.iter().zip(&state.total.classes) {
-            page.histogram(
+            histogram(
+                &mut page,
                 &name,
                 ("class", class.name),
                 BOUND_STRIDE,
@@ -261,8 +225,5 @@ pub fn render(state: &State, format: Format) -> String {
             );
         }
     }
-    if format == Format::OpenMetrics {
-        page.text += "# EOF\n";
-    }
-    page.text
+    page.finish()
 }

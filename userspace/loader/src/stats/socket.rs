@@ -10,11 +10,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
+use scx_classics_host::server::{self, Connection, NoLine, SocketFile};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{Collector, Snapshot, fields};
-use crate::server::{self, Connection, NoLine, SocketFile};
 
 /// The same for every sched_ext scheduler.
 pub const SOCKET: &str = "/var/run/scx/root/stats";

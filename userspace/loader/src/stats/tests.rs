@@ -5,12 +5,13 @@ use std::sync::Arc;
 use std::{collections::BTreeMap, fs};
 
 use scx_classics_declare::limits::{HISTOGRAM_BUCKETS, HISTOGRAM_STEP_BITS, HISTOGRAM_UNIT_SHIFT};
+use scx_classics_host::metrics::Format;
 use scx_stats::{StatsClient, StatsMeta};
 use serde_json::Value;
 
-use super::histogram::{Histogram, lower_bound_ns};
-use super::openmetrics::{self, Format, State};
+use super::openmetrics::{self, State};
 use super::{Collector, socket};
+use crate::histogram::{Histogram, lower_bound_ns};
 use crate::settings::Layers;
 use crate::settings::testing::{MACHINE, POLICY, schema};
 

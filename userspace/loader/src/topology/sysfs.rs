@@ -103,11 +103,6 @@ fn first(path: &Path) -> Option<u32> {
 
 /// Parses the kernel's `0-3,8` notation.
 fn list(path: &Path) -> Option<Vec<u32>> {
-    let mut ids = Vec::new();
-    for range in read(path)?.split_terminator(',') {
-        let (low, high) = range.split_once('-').unwrap_or((range, range));
-        let (low, high): (u16, u16) = (low.parse().ok()?, high.parse().ok()?);
-        ids.extend(u32::from(low)..=u32::from(high));
-    }
-    Some(ids)
+    let ids = scx_utils::read_cpulist(&read(path)?).ok()?;
+    ids.into_iter().map(|id| id.try_into().ok()).collect()
 }

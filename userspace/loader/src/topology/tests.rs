@@ -2,7 +2,6 @@ use std::collections::BTreeSet;
 use std::fs;
 
 use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
 
 use super::*;
 
@@ -134,7 +133,7 @@ fn the_largest_machine_that_linux_allows() {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { cases: 48, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+    #![proptest_config(ProptestConfig::with_cases(48))]
 
     /// The levels are drawn apart from one another, so most of these trees contradict themselves.
     #[test]

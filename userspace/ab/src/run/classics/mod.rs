@@ -1,34 +1,49 @@
 //! What the schedulers of this collection offer beyond being started and stopped: their settings,
 //! changes to them, and `check`. It is all reached through their documented interfaces.
 
-mod control;
-
 use std::collections::BTreeMap;
-use std::fs;
-use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
+use scx_classics_host::Attached;
+pub use scx_classics_host::control::Set as Change;
+use scx_classics_host::control::{Client, Request, Session};
+pub use scx_classics_host::marker::is_on as is_program_of_one;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-
-pub use control::{Lease, TIMEOUT};
 
 use crate::job::Job;
 use crate::results::Settings;
 
+pub const TIMEOUT: Duration = Duration::from_secs(10);
+
+const CLIENT: Client = Client {
+    program: None,
+    patience: TIMEOUT,
+};
+
 /// Whether the scheduler with this name in sysfs is one of the collection.
 pub fn is_one(ops: &str) -> bool {
-    ops.contains("_scx_classics")
+    Attached { ops: ops.into() }.ours().is_some()
 }
 
-/// Whether this program is. Asking it would mean running a stranger's scheduler unguarded.
-pub fn is_program_of_one(program: &Path) -> bool {
-    let name = b"(scx-classics)";
-    fs::read(program).is_ok_and(|bytes| {
-        bytes.starts_with(b"\x7fELF") && bytes.windows(name.len()).any(|w| w == name)
-    })
+/// A change that the scheduler undoes when this connection closes, as it does if we are killed.
+pub struct Lease(Session);
+
+impl Lease {
+    pub fn take(change: &Change) -> Result<Self> {
+        let request = Request::Set(Change {
+            lease: true,
+            ..change.clone()
+        });
+        Ok(Self(CLIENT.open::<Value>(&request)?.1))
+    }
+
+    /// Returns once the change is undone.
+    pub fn release(self) -> Result<()> {
+        Ok(self.0.close()?)
+    }
 }
 
 /// Splits arguments into flags, each with the words that follow it.
@@ -48,22 +63,15 @@ fn flags(args: &[String]) -> impl Iterator<Item = (&str, &[String])> {
 }
 
 /// Has the scheduler verify its flags and its BPF, and returns what it says this host would lose.
-pub fn check(program: &Path, args: &[String], timeout: Duration) -> Result<Vec<String>> {
-    let loading =
-        flags(args).filter(|(name, _)| !["stats", "json", "metrics-listen"].contains(name));
-    let mut command = Command::new(program);
-    command
-        .arg("check")
-        .args(loading.flat_map(|(_, words)| words));
+/// `command` is its program, without arguments.
+pub fn check(mut command: Command, args: &[String], timeout: Duration) -> Result<Vec<String>> {
+    #[derive(Deserialize)]
+    struct Checked {
+        findings: Vec<String>,
+    }
+    command.args(["check", "--json"]).args(args);
     let stdout = Job::command(command, timeout, |output| Ok(output.success()?.stdout)).wait()?;
-    let section = stdout
-        .lines()
-        .skip_while(|line| !line.starts_with("This host"))
-        .skip(1);
-    let findings = section.map_while(|line| line.strip_prefix("  "));
-    let telling =
-        findings.filter(|line| !line.starts_with("nothing ") && !line.ends_with("must stop first"));
-    Ok(telling.map(String::from).collect())
+    Ok(serde_json::from_str::<Checked>(&stdout)?.findings)
 }
 
 /// The answer to `get`.
@@ -89,19 +97,9 @@ struct Rule {
     source: String,
 }
 
-/// The arguments of a `set`.
-#[derive(Debug, Default, Serialize)]
-pub struct Change {
-    settings: Settings,
-    drop_rules: Vec<String>,
-    rules: Vec<String>,
-}
-
 impl Tuning {
     pub fn read() -> Result<Self> {
-        Ok(serde_json::from_value(control::call(
-            json!({"request": "get"}),
-        )?)?)
+        Ok(CLIENT.call(&Request::Get {})?)
     }
 
     fn rule_texts(&self) -> Vec<String> {
@@ -166,7 +164,7 @@ impl Tuning {
         let was_reset = |name: &&String| {
             given(&fresh.settings[*name]) && self.settings.get(*name).is_some_and(|s| !given(s))
         };
-        let names: Vec<_> = fresh.settings.keys().filter(was_reset).collect();
+        let names: Vec<_> = fresh.settings.keys().filter(was_reset).cloned().collect();
 
         let set = self
             .settings
@@ -187,11 +185,12 @@ impl Tuning {
                 .filter(|rule| rule.source == "set")
                 .map(|rule| rule.rule.clone())
                 .collect(),
+            ..Change::default()
         };
         // Either step may be refused for want of the other. What counts is judged below.
-        let _ = control::set(&change);
+        let _ = CLIENT.call::<Value>(&Request::Set(change));
         if !names.is_empty() {
-            let _ = control::call(json!({"request": "reset", "names": names}));
+            let _ = CLIENT.call::<Value>(&Request::Reset { names });
         }
 
         // Its file may have been edited since it was last read, too.
@@ -199,7 +198,7 @@ impl Tuning {
         if now.values() != self.values()
             && let Some(change) = now.change_to(self)
         {
-            control::set(&change)?;
+            CLIENT.call::<Value>(&Request::Set(change))?;
         }
         ensure!(
             Self::read()?.values() == self.values(),
@@ -230,7 +229,7 @@ mod tests {
     fn only_live_differences_make_a_change() {
         let change =
             tuning(1, 8, &["comm=a", "comm=b"]).change_to(&tuning(2, 8, &["comm=b", "comm=a"]));
-        let want = json!({"settings": {"slice-us": 2}, "drop_rules": ["comm=a", "comm=b"], "rules": ["comm=b:k=1", "comm=a:k=1"]});
+        let want = json!({"settings": {"slice-us": 2}, "drop_rules": ["comm=a", "comm=b"], "rules": ["comm=b:k=1", "comm=a:k=1"], "for_ms": null, "lease": false});
         assert_eq!(json!(change), want);
         assert!(tuning(1, 8, &[]).change_to(&tuning(1, 4, &[])).is_none());
     }

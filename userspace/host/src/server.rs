@@ -1,4 +1,4 @@
-//! What the three servers share: a thread per client, and bounds on their number, on the size of a
+//! What the servers share: a thread per client, and bounds on their number, on the size of a
 //! request and on the time that one may take.
 
 use std::fs;
@@ -13,6 +13,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 
+/// For each server.
 pub const MAX_CLIENTS: usize = 64;
 
 /// The time allowed to finish a request once it has begun, and to read an answer.
@@ -41,8 +42,11 @@ impl Stream for TcpStream {
 /// Why no line was read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum NoLine {
+    /// The other end has gone.
     Closed,
+    /// The line is over its limit.
     TooLong,
+    /// It did not begin, or end, in time.
     TooSlow,
 }
 
@@ -50,10 +54,12 @@ pub enum NoLine {
 pub struct Connection<S>(BufReader<S>);
 
 impl<S: Stream> Connection<S> {
+    /// Takes over `stream`.
     pub fn new(stream: S) -> Self {
         Self(BufReader::new(stream))
     }
 
+    /// What it reads from.
     pub fn stream(&self) -> &S {
         self.0.get_ref()
     }
@@ -96,6 +102,7 @@ impl<S: Stream> Connection<S> {
         }
     }
 
+    /// Writes all of `text`, within [`PATIENCE`].
     pub fn send(&mut self, text: &str) -> io::Result<()> {
         let deadline = Instant::now() + PATIENCE;
         let mut rest = text.as_bytes();
