@@ -31,10 +31,10 @@ const SETTINGS: &[Setting] = &[
         "Let a waking task preempt the running one")
         .worth_tuning(),
     Setting::switch("run-to-parity", true,
-        "Protect a running task from wakers while it is eligible and has slice left")
+        "Protect a running task from wakees while it is eligible and has slice left")
         .worth_tuning(),
     Setting::switch("preempt-short", true,
-        "Let an eligible waker with a shorter slice preempt at once"),
+        "Let an eligible wakee with a shorter slice preempt at once"),
     Setting::switch("place-lag", true,
         "Keep a task's lag across sleep and migration"),
     Setting::switch("delay-dequeue", true,
@@ -86,7 +86,7 @@ const PRESETS: &[Preset] = &[
     },
     Preset {
         name: "desktop",
-        help: "Wakers run sooner, and everything switches more",
+        help: "Wakees run sooner, and everything switches more",
         settings: &[("slice-us", "700"), ("run-to-parity", "off")],
     },
 ];

@@ -21,7 +21,7 @@ const SETTINGS: &[Setting] = &[
         "Let a waking task preempt one of its own bucket. Deadlines preempt regardless")
         .worth_tuning(),
     Setting::switch("wake-scan", true,
-        "With no CPU idle, look for one that has room for a waker's deadline"),
+        "With no CPU idle, look for one that has room for a wakee's deadline"),
     Setting::integer("wake-margin", 1024..=8192, 1500,
         "How much room that is, in 1024ths of deadline_wakeup"),
     Setting::duration("control-interval-ms", 1..=100, 10,
@@ -47,7 +47,7 @@ const COUNTERS: &[Counter] = &[
     Counter::new("deadline_misses", "Times that a bucket overflowed on a CPU"),
     Counter::new("clock_setbacks", "Times that a bucket or the fair container was late, and all deadlines moved"),
     Counter::new("deadline_preemptions", "Arrivals with an earlier deadline than the running task's"),
-    Counter::new("deadline_placements", "Wakers sent to another busy CPU for their deadline's sake"),
+    Counter::new("deadline_placements", "Wakees sent to another busy CPU for their deadline's sake"),
     Counter::new("balance_pulls", "Tasks that a busy CPU took from a heavier one"),
     Counter::new("fallback_no_lane", "Times that a task ran as unconfigured because of --buckets-per-cpu"),
 ];

@@ -17,10 +17,10 @@ const SETTINGS: &[Setting] = &[
          (kern.sched.interact)")
         .worth_tuning(),
     Setting::integer("preempt-thresh", 0..=255, 48,
-        "Classic: a waker of this priority or better preempts another CPU's worse task; at 0 not \
-         even interactive wakers do (kern.sched.preempt_thresh)"),
+        "Classic: a wakee of this priority or better preempts another CPU's worse task; at 0 not \
+         even interactive wakees do (kern.sched.preempt_thresh)"),
     Setting::integer("static-boost", 0..=223, 136,
-        "Classic: a waker is queued at this priority or better, from 88 to 223; 0 for no boost \
+        "Classic: a wakee is queued at this priority or better, from 88 to 223; 0 for no boost \
          (kern.sched.static_boost)"),
     Setting::duration("affinity-us", 0..=1_000_000, 1000,
         "Classic: how long each level of cache counts as warm after a task has run \

@@ -1,4 +1,4 @@
-//! Runs a scheduler's own check of its accounts: see `include/audit.h`.
+//! Runs a scheduler's own check of its accounts: see `include/features/audit.h`.
 
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 use std::{fs, io};

@@ -48,7 +48,7 @@ pub const COUNTERS: &[Counter] = &[
     Counter::new("migrations_remote", "Moves between NUMA nodes"),
     Counter::new("steals", "Tasks that a CPU took from another's queue"),
     Counter::new("preemptions", "Wake-ups that preempted the running task"),
-    Counter::new("handoffs", "Wakers that skipped the queues because the running task was about to sleep"),
+    Counter::new("handoffs", "Wakees that skipped the queues because the running task was about to sleep"),
     Counter::new("rescues", "Tasks that the starvation guard ran out of turn"),
     Counter::new("timer_kicks", "Slices that the timer ended between ticks"),
     Counter::new("throttles", "Times that a task was parked because cpu.max was used up"),

@@ -1,4 +1,4 @@
-//! The reader's side of `include/histogram.h`.
+//! The reader's side of `include/math/histogram.h`.
 
 use scx_classics_declare::limits::{HISTOGRAM_BUCKETS, HISTOGRAM_STEP_BITS, HISTOGRAM_UNIT_SHIFT};
 

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only
 /* Round robin: each CPU has a queue, and its tasks take equal turns in the order of arrival. */
-#include "base.h"
+#include "math/base.h"
 
 #define RESCUE_TURN_NS	 MSEC
 #define RESCUE_SHARE_PCT 10
@@ -12,7 +12,7 @@ struct policy_task {
 struct policy_cpu {
 };
 
-#include "ops.h"
+#include "core/core.h"
 
 static s32 policy_init_cpu(struct cpu_state *cpu)
 {
@@ -33,19 +33,18 @@ static void policy_enqueue(const struct event *ev, struct task_struct *p, struct
 	place->key = ev->now;
 }
 
+static bool pull_for_idle(s32 to, s32 from, bool summoner)
+{
+	return take_first_allowed(to, from);
+}
+
 static enum pick policy_dispatch(const struct event *ev, struct task_struct *prev,
 				 struct task_state *t)
 {
 	if (t && t->policy.left_ns >= MIN_SLICE_NS)
 		return PICK_NOTHING;
-	if (take_first(ev->cpu->id))
+	if (take_first(ev->cpu->id) || (!t && pull_nearest(ev->cpu->id, pull_for_idle)))
 		return PICK_TAKEN;
-	for (u32 i = 0; !t && i < nr_peers(); i++) {
-		s32 peer = peer_cpu(ev->cpu, i);
-
-		if (has_spare_task(peer) && take_first_allowed(ev->cpu->id, peer))
-			return PICK_TAKEN;
-	}
 	return PICK_NOTHING;
 }
 
@@ -113,3 +112,5 @@ static enum task_class policy_class(const struct task_struct *p, const struct ta
 {
 	return CLASS_ALL;
 }
+
+#include "ops.h"

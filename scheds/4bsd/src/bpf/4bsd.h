@@ -2,7 +2,7 @@
 /* The arithmetic of 4BSD. Pure. FreeBSD's name for a step follows its comment. */
 #pragma once
 
-#include "freebsd.h"
+#include "families/freebsd.h"
 
 #ifdef SCX_HOST
 #define can_loop true

@@ -74,7 +74,7 @@ static __noinline void wake(const struct event *ev, struct task_struct *p, struc
 	task->dormancy = AWAKE;
 }
 
-/* Whether a waker of @pri takes the CPU from a task of @other. */
+/* Whether a wakee of @pri takes the CPU from a task of @other. */
 static __always_inline bool outranks(const struct settings *cfg, u64 pri, u64 other)
 {
 	return is_classic(cfg) ? pri < other : bucket_of(pri) < bucket_of(other);
@@ -230,7 +230,7 @@ static enum pick policy_dispatch(const struct event *ev, struct task_struct *pre
 	/* There was nothing to compare, or another CPU was quicker to the best task. */
 	if (take_first(shard_queue(ev->cpu)) || (rq->has_own && take_first(CPU_QUEUE(ev->cpu->id))))
 		return PICK_TAKEN;
-	return take_nearest(ev->cpu->id) ? PICK_TAKEN : PICK_NOTHING;
+	return idle_pull(ev->cpu->id) ? PICK_TAKEN : PICK_NOTHING;
 }
 
 static u64 policy_start(const struct event *ev, struct task_struct *p, struct task_state *t,
@@ -285,3 +285,5 @@ static enum task_class policy_class(const struct task_struct *p, const struct ta
 {
 	return class_of(p, !bucket_of(t->policy.usage.estcpu / settings()->estcpu_weight));
 }
+
+#include "ops.h"

@@ -149,43 +149,33 @@ __noinline int consider_peers(s32 id, struct candidate *best __arg_nonnull)
 	return found;
 }
 
-/* CPU @id has nothing to run: take the nearest waiting task. */
-__noinline int take_nearest(s32 id)
+static __always_inline bool pull_for_idle(s32 to, s32 from, bool summoner)
 {
-	struct cpu_state *cpu = cpu_state(id);
+	const struct cpu_state *peer = cpu_state(from);
 
-	if (!cpu || !work_in_sight(id))
-		return false;
-	for (u32 i = 0; i < nr_peers(); i++) {
-		const struct cpu_state *peer = cpu_state(peer_cpu(cpu, i));
+	return peer &&
+	       (take_first(shard_queue(peer)) || take_offer(to, CPU_QUEUE(from), 0, NO_KEY));
+}
 
-		if (!peer || !has_spare_task(peer->id))
-			continue;
-		if (take_first(shard_queue(peer)) || take_offer(id, CPU_QUEUE(peer->id), 0, NO_KEY))
-			return true;
-	}
-	return false;
+/* CPU @id has nothing to run. */
+__noinline int idle_pull(s32 id)
+{
+	return work_in_sight(id) && pull_nearest(id, pull_for_idle);
+}
+
+static __always_inline bool is_familiar(const struct event *ev, struct task_struct *p, u64 bucket)
+{
+	const struct task_state *t = task_state(p);
+
+	return t && t->last_cpu == ev->cpu->id && fifo_of(queued_key(p)) == bucket;
 }
 
 /* Take one of the first @fuzz tasks of @bucket that last ran on CPU @id. runq_choose_fuzz() */
 __noinline int take_familiar(s32 id, u64 queue, u64 bucket, u32 fuzz)
 {
-	struct task_struct *p;
 	struct event ev;
 
-	if (!open_event(&ev, id))
-		return false;
-	ev.cpu->steps = 0;
-	for_each_queued(p, queue)
-	{
-		const struct task_state *t = task_state(p);
-
-		if (++ev.cpu->steps > fuzz || fifo_of(queued_key(p)) != bucket)
-			break;
-		if (t && t->last_cpu == id && take_task(&ev, p))
-			return true;
-	}
-	return false;
+	return open_event(&ev, id) && take_wanted(&ev, queue, fuzz, is_familiar, bucket);
 }
 
 /* Take the best waiting task, unless @best, the running one, is better. sched_choose() */

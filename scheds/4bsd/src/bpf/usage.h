@@ -7,9 +7,9 @@
  */
 #pragma once
 
-#include "ops.h"
-#include "survey.h"
-#include "timeshare.h"
+#include "core/core.h"
+#include "families/survey.h"
+#include "families/timeshare.h"
 
 /* The most tasks of a queue that one pass looks at. The guard looks after any others. */
 #define MAX_SORTED 1024
@@ -123,14 +123,10 @@ __noinline int sort_queue(s32 id, u64 queue)
 
 	if (!open_event(&ev, id))
 		return 0;
-	ev.cpu->steps = 0;
-	for_each_queued(p, queue)
-	{
+	for_each_queued(p, ev.cpu, queue, MAX_SORTED) {
 		struct task_state *t = task_state(p);
 		u64 estcpu, pri;
 
-		if (++ev.cpu->steps > MAX_SORTED)
-			break;
 		if (!t || t->policy.boost)
 			continue;
 		estcpu = decay(t->policy.usage.estcpu, seconds_behind(&ev, &t->policy.usage),

@@ -10,33 +10,39 @@
 /* After this many balances that found only cache-hot tasks, one of those moves. */
 #define HOT_BALANCE_TRIES 2
 
+static __always_inline bool is_lighter(const struct event *ev, struct task_struct *p, u64 max_load)
+{
+	const struct task_state *t = task_state(p);
+
+	return t && t->policy.se.load < max_load;
+}
+
+static __always_inline bool is_lighter_and_cold(const struct event *ev, struct task_struct *p,
+						u64 max_load)
+{
+	const struct task_state *t = task_state(p);
+
+	return t && t->policy.se.load < max_load &&
+	       !time_before(ev->now, t->stopped_at + ev->cfg->migration_cost_ns);
+}
+
 /*
  * Take a waiter of CPU @from that has less than @max_load, and with @cold_only has not run within
  * the migration cost. Global, so that it is verified once.
  */
 __noinline int pull_matching(s32 to, s32 from, u64 max_load, bool cold_only)
 {
-	struct task_struct *p;
 	struct event ev;
 
 	if (!open_event(&ev, to))
 		return false;
 	for (int pending = 0; pending < 2; pending++) {
-		ev.cpu->steps = 0;
-		for_each_queued(p, READY(from) + pending)
-		{
-			struct task_state *t = task_state(p);
+		u64 queue = READY(from) + pending;
 
-			if (++ev.cpu->steps > MAX_STEAL_SCAN)
-				break;
-			if (!t || t->policy.se.load >= max_load)
-				continue;
-			if (cold_only &&
-			    time_before(ev.now, t->stopped_at + ev.cfg->migration_cost_ns))
-				continue;
-			if (take_task(&ev, p))
-				return true;
-		}
+		if (cold_only
+			    ? take_wanted(&ev, queue, MAX_STEAL_SCAN, is_lighter_and_cold, max_load)
+			    : take_wanted(&ev, queue, MAX_STEAL_SCAN, is_lighter, max_load))
+			return true;
 	}
 	return false;
 }
@@ -68,28 +74,24 @@ __noinline s32 longest_waiting_neighbour(s32 id)
 	return oldest ? oldest->id : NO_CPU;
 }
 
-/* CPU @id has nothing to run: take the nearest waiting task. */
-__noinline int idle_pull(s32 id, bool shared_wake)
+/* A summoner knows best. Otherwise a task that is cache-hot stays, unless wake-ups are shared. */
+static __always_inline bool pull_for_idle(s32 to, s32 from, bool summoner)
 {
-	s32 peer = shared_wake ? longest_waiting_neighbour(id) : NO_CPU;
-	struct cpu_state *cpu = cpu_state(id);
+	if (summoner || settings()->shared_wake)
+		return pull_any(to, from);
+	return pull_matching(to, from, ~0ULL, true);
+}
 
-	if (!cpu)
-		return false;
+/* CPU @id has nothing to run. */
+__noinline int idle_pull(s32 id)
+{
+	s32 peer = settings()->shared_wake ? longest_waiting_neighbour(id) : NO_CPU;
+
 	if (peer != NO_CPU && pull_any(id, peer)) {
 		count(CTR_SHARED_WAKE_PULLS);
 		return true;
 	}
-	for (u32 i = 0; i < nr_peers(); i++) {
-		peer = peer_cpu(cpu, i);
-		/* The first peer is the one that summoned us, and it knows best. */
-		if (peer == NO_CPU || (i && !has_spare_task(peer)))
-			continue;
-		if (i == 0 || shared_wake ? pull_any(id, peer)
-					  : pull_matching(id, peer, ~0ULL, true))
-			return true;
-	}
-	return false;
+	return pull_nearest(id, pull_for_idle);
 }
 
 /* A peer's load, not counting what may be a passing spike. */

@@ -7,7 +7,7 @@
  */
 #pragma once
 
-#include "weights.h"
+#include "math/weights.h"
 
 #define MIN_REQUEST_NS (100 * USEC)
 #define MAX_REQUEST_NS (100 * MSEC)

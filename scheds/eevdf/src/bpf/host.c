@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only
 /* The addresses of the inline functions that BPF runs, for tests/. */
 #include "eevdf.h"
-#include "bandwidth.h"
+#include "math/bandwidth.h"
 
 HOST_EXPORT(nice_weight);
 HOST_EXPORT(load_within_parent);

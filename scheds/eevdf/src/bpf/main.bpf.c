@@ -267,7 +267,7 @@ static enum pick policy_dispatch(const struct event *ev, struct task_struct *pre
 	rq->smoothed_load = 0;
 	if (!work_in_sight(ev->cpu->id))
 		return PICK_NOTHING;
-	return idle_pull(ev->cpu->id, ev->cfg->shared_wake) ? PICK_TAKEN : PICK_NOTHING;
+	return idle_pull(ev->cpu->id) ? PICK_TAKEN : PICK_NOTHING;
 }
 
 static u64 policy_start(const struct event *ev, struct task_struct *p, struct task_state *t,
@@ -279,8 +279,9 @@ static u64 policy_start(const struct event *ev, struct task_struct *p, struct ta
 
 	if (unlikely(rq->extremes_stale))
 		survey_requests(ev->cpu->id, se->request_ns);
+	rq->rescuing = ev->cpu->protected;
 	if (!kept) {
-		rq->holding = !t->rescued;
+		rq->holding = !rq->rescuing;
 		rq->running_idle = is_idle_class(p, t);
 	}
 	if (!kept || !time_before(se->vruntime, rq->protected_until)) {
@@ -317,7 +318,7 @@ static __always_inline void follow_group(const struct event *ev, struct task_str
 {
 	refresh_group_load(ev, p, &t->policy.group);
 	/* Rescues would otherwise add up to a debt without bound. */
-	if (t->policy.group.load != t->policy.se.load || unlikely(t->rescued))
+	if (t->policy.group.load != t->policy.se.load || unlikely(ev->cpu->policy.rescuing))
 		reweight_current(ev, t);
 }
 
@@ -360,3 +361,5 @@ static bool policy_counts_nothing(struct cpu_state *cpu)
 {
 	return cpu->policy.avg.load == cpu->policy.gone.load;
 }
+
+#include "ops.h"

@@ -126,7 +126,7 @@ static s32 policy_select_cpu(const struct event *ev, struct task_struct *p, stru
 	if (here->busy && !t->forked)
 		waker = task_state(bpf_get_current_task_btf());
 	if (waker) {
-		bool alone = here_rq->nr_running - here->nr_parked == 1;
+		bool alone = here_rq->nr_running - here->nr_held == 1;
 
 		note_wakee(ev, &waker->policy, p->pid);
 		if (ev->cfg->short_placement && alone && is_short(ev, &waker->policy) &&

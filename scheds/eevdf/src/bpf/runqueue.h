@@ -9,7 +9,8 @@
  */
 #pragma once
 
-#include "ops.h"
+#include "families/group_weights.h"
+#include "core/core.h"
 
 #define READY(cpu)   ((u64)(cpu) << 1)
 #define PENDING(cpu) ((u64)(cpu) << 1 | 1)
@@ -56,8 +57,7 @@ __noinline int survey_requests(s32 id, u32 running_ns)
 	forget_requests(&cpu->policy);
 	note_request(&cpu->policy, running_ns);
 	for (int pending = 0; pending < 2; pending++) {
-		for_each_queued(p, READY(id) + pending)
-		{
+		for_each_queued(p, cpu, READY(id) + pending, MAX_RIVALS) {
 			struct task_state *t = task_state(p);
 
 			if (t)
@@ -163,28 +163,25 @@ __noinline int has_earlier_waiter(s32 id, u64 deadline)
 
 	if (!cpu)
 		return false;
-	cpu->steps = 0;
-	for_each_queued(p, READY(id))
-	{
+	for_each_queued(p, cpu, READY(id), MAX_RIVALS) {
 		if (time_before(deadline, queued_key(p)))
 			break;
 		t = task_state(p);
-		if (++cpu->steps > MAX_RIVALS || !t ||
-		    is_eligible(&cpu->policy.avg, t->policy.se.vruntime))
+		if (!t || is_eligible(&cpu->policy.avg, t->policy.se.vruntime))
 			return true;
 	}
+	if (walk_was_cut(cpu, MAX_RIVALS))
+		return true;
 	if (!may_promote(&cpu->policy))
 		return false;
-	for_each_queued(p, PENDING(id))
-	{
+	for_each_queued(p, cpu, PENDING(id), MAX_RIVALS) {
 		if (!is_eligible(&cpu->policy.avg, queued_key(p)))
 			break;
 		t = task_state(p);
-		if (++cpu->steps > MAX_RIVALS || !t ||
-		    !time_before(deadline, t->policy.se.deadline))
+		if (!t || !time_before(deadline, t->policy.se.deadline))
 			return true;
 	}
-	return false;
+	return walk_was_cut(cpu, MAX_RIVALS);
 }
 
 static __always_inline void promote_pending(struct cpu_state *cpu)
@@ -193,12 +190,10 @@ static __always_inline void promote_pending(struct cpu_state *cpu)
 	struct task_struct *p;
 
 	rq->has_pending = false;
-	cpu->steps = 0;
-	for_each_queued(p, PENDING(cpu->id))
-	{
+	for_each_queued(p, cpu, PENDING(cpu->id), MAX_MOVES) {
 		struct task_state *t;
 
-		if (!is_eligible(&rq->avg, queued_key(p)) || ++cpu->steps > MAX_MOVES) {
+		if (!is_eligible(&rq->avg, queued_key(p))) {
 			note_pending(rq, queued_key(p));
 			break;
 		}
@@ -206,8 +201,10 @@ static __always_inline void promote_pending(struct cpu_state *cpu)
 		if (t)
 			move_task(p, READY(cpu->id), t->policy.se.deadline);
 	}
-	if (cpu->steps > MAX_MOVES)
+	if (walk_was_cut(cpu, MAX_MOVES)) {
+		note_pending(rq, rq->first_pending);
 		count(CTR_FALLBACK_PICK);
+	}
 }
 
 /*
@@ -222,16 +219,13 @@ static __noinline enum pick pick_waiter(const struct event *ev, const struct ent
 
 	if (may_promote(rq))
 		promote_pending(cpu);
-	cpu->steps = 0;
-	for_each_queued(p, READY(cpu->id))
-	{
+	for_each_queued(p, cpu, READY(cpu->id), MAX_MOVES) {
 		struct task_state *t;
 
 		if (rival && time_before(rival->deadline, queued_key(p)))
 			return PICK_NOTHING;
 		t = task_state(p);
-		if (!t || is_eligible(&rq->avg, t->policy.se.vruntime) ||
-		    ++cpu->steps > MAX_MOVES) {
+		if (!t || is_eligible(&rq->avg, t->policy.se.vruntime)) {
 			if (take_task(ev, p))
 				return PICK_TAKEN;
 			continue;
@@ -240,9 +234,11 @@ static __noinline enum pick pick_waiter(const struct event *ev, const struct ent
 		note_pending(rq, t->policy.se.vruntime);
 		move_task(p, PENDING(cpu->id), t->policy.se.vruntime);
 	}
+	if (walk_was_cut(cpu, MAX_MOVES) && take_first(READY(cpu->id)))
+		return PICK_TAKEN;
 	if (rival)
 		return PICK_NOTHING;
 
-	/* The only eligible task is on its way to another CPU, or to be parked. */
+	/* The only eligible task is on its way to another CPU, or to be held. */
 	return take_first(PENDING(cpu->id)) ? PICK_TAKEN : PICK_NOTHING;
 }

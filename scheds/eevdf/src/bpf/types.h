@@ -1,10 +1,10 @@
 /* SPDX-License-Identifier: GPL-2.0-only */
-/* The policy's state. The tags are those of include/state.h. */
+/* The policy's state. The tags are those of include/core/state.h. */
 #pragma once
 
 #include "eevdf.h"
-#include "balance_clock.h"
-#include "group_member.h"
+#include "families/balance_clock.h"
+#include "families/group_member.h"
 
 #define POLICY_GROUP_WEIGHTS
 
@@ -52,6 +52,7 @@ struct policy_cpu {
 	bool extremes_stale; /* (r) the task that had one of those may have left */
 	bool has_pending;    /* (r) @first_pending is valid */
 	bool holding;	     /* (p) the running task has a hold in force */
+	bool rescuing;	     /* (r) the running task was started by the guard */
 	bool running_idle;   /* (p) it is of the idle class */
 	u64 waiting_since;   /* (p) when tasks began to wait here */
 	u64 smoothed_load;   /* (p) */

@@ -28,21 +28,15 @@ __noinline int take_any(s32 to, s32 from)
 	return take_first_allowed(to, LANE_QUEUE(from, FAIR_LANE));
 }
 
-/* CPU @id has nothing to run: take the nearest waiting task. */
+static __always_inline bool pull_for_idle(s32 to, s32 from, bool summoner)
+{
+	return take_any(to, from);
+}
+
+/* CPU @id has nothing to run. */
 __noinline int idle_pull(s32 id)
 {
-	struct cpu_state *cpu = cpu_state(id);
-	u32 i;
-
-	if (!cpu || !work_in_sight(id))
-		return false;
-	for (i = 0; i < nr_peers(); i++) {
-		s32 peer = peer_cpu(cpu, i);
-
-		if (peer != NO_CPU && has_spare_task(peer) && take_any(id, peer))
-			return true;
-	}
-	return false;
+	return work_in_sight(id) && pull_nearest(id, pull_for_idle);
 }
 
 /* Take a guaranteed task from CPU @from if that evens out the pressure. */
@@ -71,25 +65,19 @@ __noinline int pull_by_pressure(s32 to, s32 from, u64 sixteenths)
 	return false;
 }
 
+static __always_inline bool crowds_less(const struct event *ev, struct task_struct *p, u64 limit)
+{
+	const struct task_state *t = task_state(p);
+
+	return t && crowding_on(ev->cpu->id, t->policy.load) < limit;
+}
+
 /* Take a task from @queue with which CPU @to is less crowded than @limit. */
 __noinline int pull_lighter(s32 to, u64 queue, u64 limit)
 {
-	struct task_struct *p;
 	struct event ev;
 
-	if (!open_event(&ev, to))
-		return false;
-	ev.cpu->steps = 0;
-	for_each_queued(p, queue)
-	{
-		const struct task_state *t = task_state(p);
-
-		if (++ev.cpu->steps > MAX_STEAL_SCAN)
-			break;
-		if (t && crowding_on(to, t->policy.load) < limit && take_task(&ev, p))
-			return true;
-	}
-	return false;
+	return open_event(&ev, to) && take_wanted(&ev, queue, MAX_STEAL_SCAN, crowds_less, limit);
 }
 
 /* Take a task without a guarantee from CPU @from, if it does better on CPU @to. */

@@ -7,7 +7,8 @@
  */
 #pragma once
 
-#include "ops.h"
+#include "families/group_weights.h"
+#include "core/core.h"
 
 /* Only the loader writes this. */
 struct bucket_request {

@@ -159,7 +159,7 @@ __noinline int rank_entity(s32 id, u32 lane, const struct division *division __a
 		return 0;
 	rq = &cpu->policy;
 	entity = entity_in(cpu, lane);
-	/* Charged as a lone entity, it would regain slack so slowly that wakers must wait. */
+	/* Charged as a lone entity, it would regain slack so slowly that wakees must wait. */
 	if (division->contended)
 		entity->share = entity->guaranteed ? share_of(division->guaranteed_part,
 							      entity->weight, division->guaranteed)
@@ -273,7 +273,7 @@ static __always_inline void survey(const struct event *ev)
 		WRITE_ONCE(ev->cpu->policy.pressure, 0);
 }
 
-/* Tell wakers how much room this CPU has for another deadline. It must have been surveyed. */
+/* Tell wakees how much room this CPU has for another deadline. It must have been surveyed. */
 static __always_inline void publish_slack(struct cpu_state *cpu)
 {
 	struct policy_cpu *rq = &cpu->policy;

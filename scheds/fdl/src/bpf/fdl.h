@@ -7,7 +7,7 @@
  */
 #pragma once
 
-#include "weights.h"
+#include "math/weights.h"
 
 /* One CPU as a share or a bandwidth, and no boost. */
 #define UNIT 1024ULL
@@ -85,7 +85,7 @@ static inline u64 longest_run(u64 rival_due_in_ns, u64 share, u64 fill_ns)
 	return max(fill_ns * share / (UNIT - share), (u64)time_delta(rival_due_in_ns, fill_ns));
 }
 
-/* A CPU must have more slack than this to suit a waker. */
+/* A CPU must have more slack than this to suit a wakee. */
 static inline u64 slack_needed(u64 wakeup_ns, u64 margin)
 {
 	return wakeup_ns * margin / UNIT;

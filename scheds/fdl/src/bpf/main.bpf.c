@@ -189,7 +189,7 @@ static enum pick policy_dispatch(const struct event *ev, struct task_struct *pre
 		return PICK_NOTHING;
 	}
 
-	/* An entity's last task may be throttled, or on its way to another CPU. */
+	/* An entity's last task may be held, or on its way to another CPU. */
 	if (first && (take_first(LANE_QUEUE(cpu->id, first->lane)) || take_any(cpu->id, cpu->id)))
 		return PICK_TAKEN;
 	publish_slack(cpu);
@@ -207,7 +207,7 @@ static u64 policy_start(const struct event *ev, struct task_struct *p, struct ta
 		note_wait(cpu->id, task->lane, ev->now, time_delta(ev->now, task->waiting_since));
 	task->waiting_since = 0;
 	/* The guard sets the length of a rescue, and no turn follows it. */
-	if (unlikely(t->rescued))
+	if (unlikely(cpu->protected))
 		task->turn_ns = 0;
 	else if (!task->turn_ns)
 		task->turn_ns = turn_length(ev->cfg->slice_ns, entity->nr_tasks);
@@ -274,3 +274,5 @@ static bool policy_counts_nothing(struct cpu_state *cpu)
 	}
 	return true;
 }
+
+#include "ops.h"

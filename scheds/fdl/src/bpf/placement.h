@@ -80,7 +80,7 @@ static __noinline s32 place_by_deadline(const struct event *ev, const struct tas
 	return best.cpu;
 }
 
-/* Make CPU @id look tight until the waker arrives, so that simultaneous wakers spread. */
+/* Make CPU @id look tight until the wakee arrives, so that simultaneous wakees spread. */
 static __always_inline void reserve(s32 id, u64 wakeup_ns)
 {
 	struct cpu_state *cpu = cpu_state(id);
@@ -113,7 +113,7 @@ __noinline int consider_for_fair(s32 id, u64 load, u64 handicap_pct,
 }
 
 /*
- * A waker keeps its CPU unless it would do half again as well on a neighbour, as it does where only
+ * A wakee keeps its CPU unless it would do half again as well on a neighbour, as it does where only
  * the idle class runs. A new task has no cache to keep.
  */
 static __noinline s32 place_by_load(const struct event *ev, const struct task_struct *p,

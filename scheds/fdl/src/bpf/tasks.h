@@ -4,7 +4,7 @@
 
 #include "entities.h"
 
-/* How far behind the running task a waker must be to preempt it, in the waker's own time. */
+/* How far behind the running task a wakee must be to preempt it, in the wakee's own time. */
 #define WAKEUP_GRANULARITY_NS MSEC
 
 /* A lead of more than two turns comes from rescues or a change of weight, and is forgiven. */

@@ -1,10 +1,10 @@
 /* SPDX-License-Identifier: GPL-2.0-only */
-/* The policy's state. The tags are those of include/state.h. */
+/* The policy's state. The tags are those of include/core/state.h. */
 #pragma once
 
 #include "fdl.h"
-#include "balance_clock.h"
-#include "group_member.h"
+#include "families/balance_clock.h"
+#include "families/group_member.h"
 
 #define POLICY_GROUP_WEIGHTS
 
@@ -72,7 +72,7 @@ struct policy_cpu {
 	u64 pressure;	      /* (a) the weights of the guaranteed entities */
 	u64 best_effort_load; /* (p) the loads of the other buckets' */
 	u64 bucket_due_at;    /* (p) the earliest deadline of a waiting bucket, or 0 */
-	u32 running_rr_ns;    /* (a) of the running bucket, or 0; lowered by a waker on its way */
+	u32 running_rr_ns;    /* (a) of the running bucket, or 0; lowered by a wakee on its way */
 	u32 nr_active;	      /* (p) */
 	u8 running;	      /* (p) the lane of the running task; FAIR_LANE if there is none */
 	u8 earliest[2];	      /* (r) the two most urgent buckets' lanes, or FAIR_LANE */

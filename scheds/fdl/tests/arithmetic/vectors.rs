@@ -71,7 +71,7 @@ fn an_entity_runs_until_another_is_nearly_due() {
 }
 
 #[test]
-fn a_waker_needs_a_margin_of_slack() {
+fn a_wakee_needs_a_margin_of_slack() {
     assert_eq!((c::c_slack_needed)(100 * US, 1500), 146_484);
     assert_eq!((c::c_slack_needed)(2500 * US, 1500), 3_662_109);
 }

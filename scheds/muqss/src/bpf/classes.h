@@ -2,7 +2,7 @@
 /* A task's effective class: who is ISO and for how long, and when IDLEPRIO is promoted. */
 #pragma once
 
-#include "ops.h"
+#include "core/core.h"
 
 /* The slice with which a task asks for ISO, through sched_setattr(). src/iso.rs mirrors it. */
 #define ISO_MARK_NS 100004

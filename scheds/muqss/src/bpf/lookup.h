@@ -26,7 +26,7 @@ static __always_inline bool is_candidate(struct cpu_state *cpu, struct task_stru
 	struct lookup *lookup = &cpu->policy.lookup;
 	const struct task_state *t;
 
-	if (scx_bpf_task_cpu(p) != cpu->id && !(is_movable(p) && is_allowed(p, cpu->id)))
+	if (!may_run_on(p, cpu->id))
 		return false;
 	if (likely(!lookup->sibling_bias))
 		return true;
@@ -51,19 +51,15 @@ __noinline u64 first_key(s32 id, u32 queue, u64 below, u32 depth)
 		if (!p || queued_key(p) >= below)
 			return NO_KEY;
 	}
-	cpu->steps = 0;
-	for_each_queued(p, queue)
-	{
+	for_each_queued(p, cpu, queue, depth) {
 		u64 key = queued_key(p);
 
 		if (key >= below)
 			break;
 		if (is_candidate(cpu, p))
 			return key;
-		if (++cpu->steps < depth)
+		if (cpu->steps < depth || queue != cpu->policy.queue || !nr_waiting_on(id))
 			continue;
-		if (queue != cpu->policy.queue || !nr_waiting_on(id))
-			break;
 		/* This CPU's waiters are further back. take_from() finds them. */
 		count(CTR_FALLBACK_LOOKUP);
 		return key;
@@ -89,13 +85,9 @@ __noinline int take_from(s32 id, u32 queue)
 		return false;
 	if (!ev.cpu->policy.lookup.sibling_bias)
 		return take_within(id, queue, scx_bpf_dsq_nr_queued(queue));
-	ev.cpu->steps = 0;
-	for_each_queued(p, queue)
-	{
+	for_each_queued(p, ev.cpu, queue, MAX_OWN_SCAN) {
 		if (is_candidate(ev.cpu, p) && take_task(&ev, p))
 			return true;
-		if (++ev.cpu->steps >= MAX_OWN_SCAN)
-			break;
 	}
 	return false;
 }

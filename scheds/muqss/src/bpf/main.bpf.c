@@ -258,3 +258,5 @@ static bool policy_counts_nothing(struct cpu_state *cpu)
 {
 	return !cpu->policy.smt_bias;
 }
+
+#include "ops.h"

@@ -2,7 +2,7 @@
 /* MuQSS's arithmetic: deadlines, keys, the ISO limit, SMT nice and the order of CPUs. Pure. */
 #pragma once
 
-#include "base.h"
+#include "math/base.h"
 
 /* Less of a slice than this is not worth a switch, and counts as none. */
 #define RESCHED_NS (100 << 10)

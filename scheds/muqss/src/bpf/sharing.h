@@ -6,7 +6,7 @@
  */
 #pragma once
 
-#include "ops.h"
+#include "core/core.h"
 
 #define NO_QUEUE (~0U)
 
@@ -163,9 +163,8 @@ __noinline int change_queue(s32 id, u32 rqshare)
 	plan_queues(id, rqshare);
 	if (old == cpu->policy.queue)
 		return 0;
-	for_each_queued(p, old)
-	{
-		if (scx_bpf_task_cpu(p) == id)
+	for_each_queued(p, cpu, old, WHOLE_QUEUE) {
+		if (task_cpu(p) == id)
 			move_task(p, cpu->policy.queue, queued_key(p));
 	}
 	return 0;

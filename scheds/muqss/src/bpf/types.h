@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: GPL-2.0-only */
-/* The policy's state. The tags are those of include/state.h. */
+/* The policy's state. The tags are those of include/core/state.h. */
 #pragma once
 
 #include "muqss.h"
@@ -33,7 +33,7 @@ struct lookup {
 
 struct policy_cpu {
 	u64 standing;		/* (r) of the running task */
-	u64 bar;		/* (a) the same, or that of a waker which is on its way here */
+	u64 bar;		/* (a) the same, or that of a wakee which is on its way here */
 	u32 queue;		/* (p) every task that waits on this CPU is in this queue */
 	u32 smt_bias;		/* (p) */
 	u32 smt_tolerance;	/* (p) */

@@ -66,8 +66,8 @@ static __noinline s32 least_loaded(const struct task_struct *p, const struct cpu
 }
 
 /*
- * Whether a waker outranks what CPU @id runs. If so it raises the bar there, so that the next
- * waker looks elsewhere. An @iso task is of that class only where the limit allows. With @by_class
+ * Whether a wakee outranks what CPU @id runs. If so it raises the bar there, so that the next
+ * wakee looks elsewhere. An @iso task is of that class only where the limit allows. With @by_class
  * an earlier deadline is not enough.
  */
 __noinline int claim_victim(s32 id, u64 deadline, bool iso, bool by_class, u32 tolerance)

@@ -11,7 +11,7 @@
 #include "priority.h"
 #include <bpf_experimental.h>
 
-/* A waker must be due this much earlier than the running task to preempt it. */
+/* A wakee must be due this much earlier than the running task to preempt it. */
 #define PREEMPT_MARGIN_NS MSEC
 
 /* How many CPUs of its cache a busy CPU looks at in one dispatch. */

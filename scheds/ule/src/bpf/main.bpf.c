@@ -190,3 +190,5 @@ static enum task_class policy_class(const struct task_struct *p, const struct ta
 {
 	return class_of(p, is_interactive(t->policy.pri));
 }
+
+#include "ops.h"

@@ -8,7 +8,7 @@
  */
 #pragma once
 
-#include "state.h"
+#include "core/core.h"
 
 /* The first comm or pid rule that names @who, or MAX_RULES. */
 static __noinline u32 rule_naming(const struct settings *cfg, const struct identity *who)

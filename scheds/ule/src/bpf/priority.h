@@ -2,10 +2,10 @@
 /* A task's priority and its slice, as both modes see them. */
 #pragma once
 
-#include "ops.h"
+#include "core/core.h"
 #include "marks.h"
-#include "survey.h"
-#include "timeshare.h"
+#include "families/survey.h"
+#include "families/timeshare.h"
 
 /* More than any slice. */
 #define SPENT_NS (2 * SEC_NS)

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: GPL-2.0-only */
-/* The policy's state. The tags are those of include/state.h. */
+/* The policy's state. The tags are those of include/core/state.h. */
 #pragma once
 
 #include "ule.h"

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "declared.h"
-#include "freebsd.h"
+#include "families/freebsd.h"
 
 /* The timeshare range is split into an interactive part and a batch part. */
 #define INTERACTIVE_LEVELS 48

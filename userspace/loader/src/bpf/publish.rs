@@ -1,4 +1,4 @@
-//! The writer's side of `include/settings.h` and `include/rules.h`.
+//! The writer's side of `include/config/settings.h` and `include/config/rules.h`.
 
 use std::collections::BTreeMap;
 use std::os::fd::{AsFd, AsRawFd};

@@ -1,5 +1,5 @@
 //! Attaches the hook that parks a throttled task as it leaves a system call: see
-//! `include/syscall_exit.h`. The hook slows every system call, so it is on only while BPF asks.
+//! `include/features/quota/syscall_exit.h`. The hook slows every system call, so it is on only while BPF asks.
 
 use std::io::{self, PipeReader, PipeWriter};
 use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd};

@@ -25,7 +25,7 @@ fn buckets_in_c(times: &[u64]) -> Vec<usize> {
     );
     let program = r#"#include <stdio.h>
         #include <stdlib.h>
-        #include "histogram.h"
+        #include "math/histogram.h"
         int main(int n, char **v) { while (*++v) printf("%llu ", histogram_bucket(strtoull(*v, 0, 10))); }"#;
     fs::write(path("declared.h"), limits).unwrap();
     fs::write(path("main.c"), program).unwrap();

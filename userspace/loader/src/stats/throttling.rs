@@ -7,7 +7,7 @@ use libbpf_rs::{MapCore, MapFlags, MapHandle};
 
 use crate::{bpf, cgroups};
 
-/// Names and descriptions, in the order of their words in `struct quota` of `include/quota.h`.
+/// Names and descriptions, in the order of their words in `struct quota` of `include/features/quota/quota.h`.
 pub const FIGURES: [(&str, &str); 3] = [
     (
         "throttled_periods",

@@ -1,4 +1,4 @@
-//! The machine's CPUs, in the form that `include/abi.h` describes.
+//! The machine's CPUs, in the form that `include/kernel/abi.h` describes.
 
 mod sysfs;
 #[cfg(test)]

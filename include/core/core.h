@@ -1,0 +1,8 @@
+/* SPDX-License-Identifier: GPL-2.0-only */
+/* All of the mechanism that a policy may use. */
+#pragma once
+
+#include "core/group_table.h"
+#include "core/lifecycle.h"
+#include "core/place.h"
+#include "core/pull.h"

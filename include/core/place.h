@@ -1,0 +1,79 @@
+/* SPDX-License-Identifier: GPL-2.0-only */
+/* The one way into a queue: carrying out a policy's placement, in an enqueue. */
+#pragma once
+
+#include "core/idle.h"
+#include "core/queue.h"
+#include "core/slice.h"
+
+/* Make @cpu, which need not be locked, choose again. A protected turn survives that. */
+static inline void preempt_cpu(struct cpu_state *cpu)
+{
+	WRITE_ONCE(cpu->stop_cause, STOP_PREEMPTED);
+	scx_bpf_kick_cpu(cpu->id, SCX_KICK_PREEMPT);
+	count(CTR_PREEMPTIONS);
+}
+
+/* Whether the task being enqueued is all that ev->cpu has to run. */
+static __always_inline bool cpu_is_vacant(const struct event *ev)
+{
+	return ev->rq->nr_running == ev->cpu->nr_held + 1 && !ev->cpu->busy;
+}
+
+/*
+ * The local queue is served without a dispatch and cannot be stolen from. So it holds one task
+ * at most, ahead of @overtakable others, and none while a dispatch is owed or a higher class has
+ * the CPU.
+ */
+static __always_inline bool may_skip_queue(const struct event *ev, u32 overtakable)
+{
+	if (ev->cpu->protected || ev->rq->scx.local_dsq.nr > overtakable)
+		return false;
+	return !dispatch_is_owed(ev) && !cpu_is_lost(ev->rq);
+}
+
+/* Make @p the next task of ev->cpu, after the running one's slice. */
+static __always_inline void run_next(struct task_struct *p)
+{
+	scx_bpf_dsq_insert(p, SCX_DSQ_LOCAL, MIN_SLICE_NS, 0);
+}
+
+/* Make @p the next task of ev->cpu, at once. */
+static __always_inline void run_now(const struct event *ev, struct task_struct *p)
+{
+	struct cpu_state *cpu = ev->cpu;
+
+	if (cpu->busy) {
+		cpu->stop_cause = STOP_PREEMPTED;
+		/* Moving a task costs more than waiting for such a thread. */
+		cpu->brief = is_per_cpu_kthread(p);
+		count(CTR_PREEMPTIONS);
+	}
+	scx_bpf_dsq_insert(p, SCX_DSQ_LOCAL, MIN_SLICE_NS, SCX_ENQ_PREEMPT);
+}
+
+/* Have @p wait where the policy said, and see to it that some CPU comes for it. */
+static __always_inline void queue_task(const struct event *ev, struct task_struct *p,
+				       enum arrival why, const struct placement *place)
+{
+	struct cpu_state *cpu = ev->cpu;
+
+	scx_bpf_dsq_insert_vtime(p, place->queue, MIN_SLICE_NS, place->key, 0);
+	if (why == ARRIVE_REQUEUE) {
+		if (cpu->brief)
+			return;
+	} else if (cpu->busy) {
+		if (place->urgency != WAIT && !cpu->protected) {
+			preempt_cpu(cpu);
+			return;
+		}
+		time_slice_end(ev);
+	} else if (!cpu_is_lost(ev->rq)) {
+		/* The CPU is idle, or in a dispatch that may have looked at the queue already. */
+		scx_bpf_kick_cpu(cpu->id, SCX_KICK_IDLE);
+		if (cpu_is_vacant(ev))
+			return;
+	}
+	if (!place->stay && is_movable(p))
+		summon_idle_cpu(p, cpu->id);
+}

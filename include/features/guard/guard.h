@@ -1,0 +1,214 @@
+/* SPDX-License-Identifier: GPL-2.0-only */
+/*
+ * The starvation guard.
+ *
+ * The kernel ejects a scheduler that leaves a task waiting for 30 s, and every policy here has
+ * mixes that would. The guard runs the oldest waiter out of turn once it has waited
+ * --max-wait-ms, for RESCUE_TURN_NS that nothing of ours may preempt.
+ *
+ * Rescues take at most RESCUE_SHARE_PCT of a CPU until a wait is urgent, and all of it after.
+ * A round of them takes RESCUE_ROUND_NS at most, which leaves as long again for the switches
+ * between them, so no wait exceeds max(--max-wait-ms, 10 s) + 10 s. Other CPUs help with a round
+ * that is under way, and some tasks go before it: see vital.h.
+ */
+#pragma once
+
+#include "core/held.h"
+#include "core/peers.h"
+#include "core/place.h"
+#include "features/guard/vital.h"
+
+#define URGENT_WAIT_NS	(10 * SEC_NS)
+#define RESCUE_ROUND_NS (5 * SEC_NS)
+
+/* The longest between two looks, and how long a task is left behind a real-time one. */
+#define GUARD_PERIOD_NS (100 * MSEC)
+
+/* How far a CPU falls behind with its urgent rescues before its peers help. */
+#define HELP_AFTER_NS SEC_NS
+
+/* A held task is meant to wait. Only the watchdog is a reason to run it. */
+#define MAX_HELD_WAIT_NS (15 * SEC_NS)
+
+/* How many held or pinned tasks a search steps over. */
+#define MAX_WAITER_SCAN 4096
+
+/* The oldest waiter on CPU @from that CPU @to could run. Global, so that it is verified once. */
+__noinline int find_oldest_waiter(s32 from, s32 to, struct waiter *found __arg_nonnull)
+{
+	struct rq *rq = cpu_runqueue(from);
+	struct task_struct *p;
+
+	if (!rq)
+		return false;
+	p = first_waiter(rq);
+	bpf_repeat(MAX_WAITER_SCAN) {
+		bool runnable;
+
+		if (!p)
+			break;
+		found->queue = queue_holding(p);
+		found->waited_ns = waited_ns(p);
+		runnable = found->queue < RESERVED_QUEUES ||
+			   (is_held_queue(found->queue) && found->waited_ns >= MAX_HELD_WAIT_NS);
+		if (runnable && (from == to || seems_allowed(p, to))) {
+			found->address = address_of(p);
+			found->pid = p->pid;
+			return true;
+		}
+		p = next_waiter(rq, p);
+	}
+	return false;
+}
+
+/* From this wait on, a task is rescued whatever share of the CPU that takes. */
+static __always_inline u64 urgent_after_ns(const struct settings *cfg)
+{
+	return max(cfg->max_wait_ns, URGENT_WAIT_NS);
+}
+
+/* How long until @waiter is to be rescued; 0 if that is now. */
+static u64 time_to_rescue(const struct event *ev, const struct waiter *waiter)
+{
+	u64 overdue_in = time_delta(ev->cfg->max_wait_ns, waiter->waited_ns);
+	u64 urgent_in = time_delta(URGENT_WAIT_NS, waiter->waited_ns);
+
+	return max(overdue_in,
+		   min(urgent_in, (u64)time_delta(ev->cpu->guard.rescue_after, ev->now)));
+}
+
+/* Whether CPU @id can take a task that CPU @peer will not get to in time. */
+__noinline int find_stranded_on(s32 peer, s32 id, struct waiter *found __arg_nonnull)
+{
+	struct rq *rq = cpu_runqueue(peer);
+	u64 patience = urgent_after_ns(settings()) + HELP_AFTER_NS;
+	const struct task_struct *oldest = rq ? first_waiter(rq) : NULL;
+
+	if (!rq || !oldest)
+		return false;
+	/* A CPU that a higher class holds neither ticks nor dispatches for us. */
+	if (cpu_is_lost(rq)) {
+		if (find_overdue_vital(peer, id, found))
+			return true;
+		patience = GUARD_PERIOD_NS;
+	} else if (waited_ns(oldest) < patience || queue_holding(oldest) >= RESERVED_QUEUES) {
+		return false;
+	}
+	return find_oldest_waiter(peer, id, found) && found->waited_ns >= patience;
+}
+
+__noinline int find_stranded(s32 id, struct waiter *found __arg_nonnull)
+{
+	for (u32 i = 1; i < nr_peers(); i++) {
+		s32 peer = peer_of(id, i);
+
+		if (peer != NO_CPU && find_stranded_on(peer, id, found))
+			return true;
+	}
+	return false;
+}
+
+/* Find a task to rescue now, or else plan the next look. */
+static bool find_starving(const struct event *ev, struct waiter *waiter)
+{
+	struct cpu_state *cpu = ev->cpu;
+	u64 next = GUARD_PERIOD_NS;
+
+	/* This is the one thing that every CPU does seldom, and without fail while it has work. */
+	calibrate_clock(ev->now);
+	if (find_overdue_vital(cpu->id, cpu->id, waiter))
+		return true;
+	if (find_oldest_waiter(cpu->id, cpu->id, waiter))
+		next = min(next, time_to_rescue(ev, waiter));
+	if (!next || find_stranded(cpu->id, waiter))
+		return true;
+	cpu->guard.due_at = ev->now + next;
+	return false;
+}
+
+static __always_inline bool guard_is_due(const struct event *ev)
+{
+	return !time_before(ev->now, ev->cpu->guard.due_at);
+}
+
+static void guard_tick(const struct event *ev)
+{
+	struct waiter waiter = {};
+
+	if (guard_is_due(ev) && !ev->cpu->protected && find_starving(ev, &waiter))
+		owe_dispatch(ev, ev->now);
+}
+
+__noinline int take_starving(s32 cpu)
+{
+	struct waiter waiter = {};
+	struct event ev;
+
+	if (!open_event(&ev, cpu))
+		return false;
+	/* Another CPU may be after the same task, and losing it would cost the round a tick. */
+	for (u32 attempt = 0; attempt < 2 && find_starving(&ev, &waiter); attempt++) {
+		struct task_state *t = take_waiter(&ev, &waiter);
+
+		if (t) {
+			t->guard.rescued = true;
+			return true;
+		}
+	}
+	return false;
+}
+
+/* Returns whether it has taken a starving task. */
+static __always_inline bool guard_dispatch(const struct event *ev)
+{
+	return unlikely(guard_is_due(ev)) && take_starving(ev->cpu->id);
+}
+
+/* An idle CPU has no tick, and the guard must go on looking after what waits there. */
+static __always_inline void guard_idle(const struct event *ev)
+{
+	if (unlikely(ev->rq->scx.nr_running))
+		set_alarm(ev, ev->now + GUARD_PERIOD_NS);
+}
+
+/* Returns whether it has made @p the next task. */
+static __always_inline bool guard_enqueue(const struct event *ev, struct task_struct *p,
+					  struct task_state *t, enum arrival why)
+{
+	/* Attribute changes send a task to the back of the guard's list, as often as they like. */
+	if (unlikely(why == ARRIVE_RESTORE) && ev->now - t->queued_at > URGENT_WAIT_NS) {
+		t->guard.rescued = true;
+		run_next(p);
+		return true;
+	}
+	if (unlikely(is_vital(p)))
+		note_vital(ev->cpu->id, p->pid, is_kthread(p));
+	return false;
+}
+
+/* @t has been switched in. Returns whether that is a rescue, whose turn is guard_turn(). */
+static __always_inline bool guard_start(const struct event *ev, struct task_state *t)
+{
+	if (likely(!t->guard.rescued))
+		return false;
+	t->guard.rescued = false;
+	ev->cpu->protected = true;
+	return true;
+}
+
+/* A round that is running late makes up for it with shorter turns. */
+static __always_inline u64 rescue_round_ns(const struct event *ev, const struct task_struct *p)
+{
+	u64 late_ns = time_delta(waited_ns(p), urgent_after_ns(ev->cfg));
+
+	return max((u64)time_delta(RESCUE_ROUND_NS, late_ns), RESCUE_ROUND_NS / 8);
+}
+
+/* Begin the turn of @p, which was rescued for @ns. Returns the length that it gets. */
+static u64 guard_turn(const struct event *ev, const struct task_struct *p, u64 ns)
+{
+	ns = fit_turn(ev, ns, rescue_round_ns(ev, p));
+	ev->cpu->guard.rescue_after = ev->now + ns * 100 / RESCUE_SHARE_PCT;
+	count(CTR_RESCUES);
+	return is_kthread(p) ? KTHREAD_TURN_NS : ns;
+}
