@@ -94,7 +94,7 @@ pub struct PlanArgs {
     /// How many failed checks in a row trip a guard
     #[arg(long, value_name = "N", default_value_t = 3, requires = "arms")]
     guard_strikes: u32,
-    /// How long reading the metric may take [default: 10s; 1h for --bench]
+    /// How long reading the metric may take [default: 10s; 2m for a query; 1h for --bench]
     #[arg(long, value_name = "TIME", value_parser = duration, requires = "arms")]
     metric_timeout: Option<Duration>,
     /// How long a scheduler may take to attach

@@ -1,7 +1,8 @@
 //! What the targets in `fuzz/` call. Any panic is a finding.
 
 use crate::analysis::{Fleet, Report};
-use crate::metrics::openmetrics::Selector;
+use crate::metrics::openmetrics;
+use crate::metrics::selector::Selector;
 use crate::{report, results};
 
 /// Results that are accepted must make a report in every form.
@@ -22,6 +23,6 @@ pub fn metric_text(text: &str) {
         .split_once('\n')
         .map(|(first, page)| (first.parse::<Selector>(), page))
     {
-        let _ = selector.select(page);
+        let _ = openmetrics::select(&selector, None, page);
     }
 }

@@ -23,6 +23,7 @@ fn plan(arms: usize, blocks: u32) -> Plan {
         metric: Source::Command {
             command: "true".into(),
             counter: false,
+            pick: Default::default(),
         },
         better: Better::Higher,
         blocks,

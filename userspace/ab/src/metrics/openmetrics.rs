@@ -1,127 +1,97 @@
 //! One metric out of a page in the OpenMetrics or Prometheus text format.
 
-use std::str::FromStr;
+use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Error, Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
+use serde::{Deserialize, Serialize};
 
-use super::edge::Value;
+use super::edge::{Edge, Value};
+use super::http::Access;
+use super::selector::{self, Labels, Selector};
+use crate::job::last_line;
 
-const MAX_PAGE_BYTES: u64 = 64 << 20;
+const MAX_BUCKETS: usize = 10_000;
 
-/// The page, and when the server began to answer.
-pub fn fetch(url: &str, timeout: Duration) -> Result<(String, Instant)> {
-    // The metric must be this host's, so the request goes where it was told and nowhere else.
-    let config = ureq::Agent::config_builder()
-        .proxy(None)
-        .max_redirects(0)
-        .timeout_global(Some(timeout));
-    let request = config
-        .build()
-        .new_agent()
-        .get(url)
-        .header("Accept", "text/plain, */*;q=0.5");
-    let mut response = request
-        .call()
-        .with_context(|| format!("cannot scrape {url}"))?;
-    let at = Instant::now();
-    ensure!(
-        response.status().is_success(),
-        "{url} answers {}; give the final address",
-        response.status()
-    );
-    let page = response
-        .body_mut()
-        .with_config()
-        .limit(MAX_PAGE_BYTES)
-        .read_to_vec();
-    Ok((
-        String::from_utf8_lossy(&page.context("cannot read the page (64 MiB at most)")?).into(),
-        at,
-    ))
+/// What the user says that a series is.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "snake_case")]
+pub enum Kind {
+    Counter,
+    Gauge,
 }
 
-type Labels = Vec<(String, String)>;
-
-/// `name` or `name{label="value",...}`. All series that have those labels are added up.
-#[derive(Debug)]
-pub struct Selector {
-    name: String,
-    labels: Labels,
-}
-
-#[derive(Debug, PartialEq)]
-pub struct Scrape {
-    pub value: Value,
-    /// The newest timestamp among the series.
-    pub stamp: Option<f64>,
-}
-
-impl FromStr for Selector {
-    type Err = Error;
-
-    fn from_str(text: &str) -> Result<Self> {
-        let (name, rest) = split_name(text.trim());
-        match split_labels(rest) {
-            Some((labels, "")) if !name.is_empty() => Ok(Self {
-                name: name.into(),
-                labels,
-            }),
-            _ => bail!("write NAME or NAME{{label=\"value\",...}}; there are no other operators"),
-        }
-    }
-}
-
-fn split_name(text: &str) -> (&str, &str) {
-    let end = text.find(|c: char| !c.is_ascii_alphanumeric() && c != '_' && c != ':');
-    text.split_at(end.unwrap_or(text.len()))
-}
-
-/// Reads the braces, if there are any, and returns what follows.
-fn split_labels(text: &str) -> Option<(Labels, &str)> {
-    let mut labels = Labels::new();
-    let Some(mut rest) = text.trim_start().strip_prefix('{') else {
-        return Some((labels, text));
+pub fn scrape(
+    url: &str,
+    access: &Access,
+    selector: &Selector,
+    kind: Option<Kind>,
+    timeout: Duration,
+) -> Result<Edge> {
+    // Unless it is told otherwise, an exporter turns `a.b` into `a_b`, which is then the name to ask for.
+    let accept = if selector.has_quoted_names() {
+        "text/plain;version=1.0.0;escaping=allow-utf-8, text/plain;q=0.7, */*;q=0.5"
+    } else {
+        "text/plain, */*;q=0.5"
     };
-    loop {
-        rest = rest.trim_start_matches([',', ' ', '\t']);
-        if let Some(after) = rest.strip_prefix('}') {
-            return Some((labels, after));
-        }
-        let (name, after) = split_name(rest);
-        let mut chars = after
-            .trim_start()
-            .strip_prefix('=')?
-            .trim_start()
-            .strip_prefix('"')?
-            .chars();
-        let mut value = String::new();
-        loop {
-            match chars.next()? {
-                '"' => break,
-                '\\' => value.push(chars.next().map(|c| if c == 'n' { '\n' } else { c })?),
-                c => value.push(c),
-            }
-        }
-        labels.push((name.into(), value));
-        rest = chars.as_str();
-    }
+    let answer = access
+        .get(url, accept, timeout)
+        .and_then(|answer| answer.success());
+    let answer = answer.context("cannot scrape the metric's page")?;
+    Ok(Edge {
+        at: answer.at,
+        ..select(selector, kind, &answer.body)?
+    })
 }
 
-/// The sums of the selected series, by the suffix of their names.
+/// The samples that share a set of labels, by the suffix of their names.
 #[derive(Default)]
-struct Family {
+struct Samples {
     plain: Option<f64>,
-    plain_series: usize,
     total: Option<f64>,
     sum: Option<f64>,
     count: Option<f64>,
     buckets: Vec<(f64, f64)>,
+}
+
+/// All that a page has under one name.
+#[derive(Default)]
+struct Family<'a> {
+    declared: Option<&'a str>,
+    series: BTreeMap<Labels, Samples>,
+    /// The newest timestamp.
     stamp: Option<f64>,
 }
 
-impl Family {
-    fn add(&mut self, suffix: &str, labels: &Labels, rest: &str) -> Option<()> {
+impl<'a> Family<'a> {
+    fn read(selector: &Selector, page: &'a str) -> Result<Self> {
+        let mut family = Self::default();
+        for line in page.trim_start_matches('\u{feff}').lines().map(str::trim) {
+            if let Some(comment) = line.strip_prefix('#') {
+                if let Some(subject) = comment.trim_start().strip_prefix("TYPE")
+                    && let Some((name, kind)) = selector::split_name(subject.trim_start())
+                    && name == selector.name
+                {
+                    family.declared = Some(kind.trim());
+                }
+            } else if line.starts_with('{') || line.starts_with(&selector.name) {
+                let added = family.add(selector, line);
+                let line = last_line(line).unwrap_or_default();
+                added.with_context(|| format!("cannot make sense of `{line}`"))?;
+            }
+        }
+        Ok(family)
+    }
+
+    fn add(&mut self, selector: &Selector, line: &str) -> Option<()> {
+        let (name, mut labels, rest) = selector::split_series(line)?;
+        let suffix = name.strip_prefix(&selector.name);
+        let Some(suffix @ ("" | "_total" | "_sum" | "_count" | "_bucket")) = suffix else {
+            return Some(());
+        };
+        if !selector.accepts(&labels) {
+            return Some(());
+        }
         // An exemplar may follow the value and the timestamp.
         let mut fields = rest
             .split('#')
@@ -132,140 +102,102 @@ impl Family {
         if let Some(stamp) = fields.next() {
             self.stamp = Some(stamp?.max(self.stamp.unwrap_or(f64::MIN)));
         }
+        if suffix == "_bucket" {
+            let bound = labels.iter().position(|(name, _)| name == "le")?;
+            let bound = labels.remove(bound).1.parse().ok()?;
+            let buckets = &mut self.series.entry(labels).or_default().buckets;
+            buckets.push((bound, value));
+            return (buckets.len() <= MAX_BUCKETS).then_some(());
+        }
+        let samples = self.series.entry(labels).or_default();
         let slot = match suffix {
-            "_total" => &mut self.total,
-            "_sum" => &mut self.sum,
-            "_count" => &mut self.count,
-            "_bucket" => {
-                let bound = labels
-                    .iter()
-                    .find(|(name, _)| name == "le")?
-                    .1
-                    .parse()
-                    .ok()?;
-                match self.buckets.iter_mut().find(|bucket| bucket.0 == bound) {
-                    Some(bucket) => bucket.1 += value,
-                    None => self.buckets.push((bound, value)),
-                }
-                return (self.buckets.len() <= 10_000).then_some(());
-            }
-            _ => {
-                self.plain_series += 1;
-                &mut self.plain
-            }
+            "_total" => &mut samples.total,
+            "_sum" => &mut samples.sum,
+            "_count" => &mut samples.count,
+            _ => &mut samples.plain,
         };
-        *slot = Some(slot.unwrap_or(0.0) + value);
+        *slot = Some(value);
         Some(())
+    }
+
+    fn values(&self, value: impl Fn(&Samples) -> Option<Value>) -> Option<BTreeMap<String, Value>> {
+        let series = self.series.iter();
+        let series =
+            series.filter_map(|(labels, samples)| Some((format!("{labels:?}"), value(samples)?)));
+        Some(BTreeMap::from_iter(series)).filter(|series| !series.is_empty())
     }
 }
 
-impl Selector {
-    pub fn select(&self, page: &str) -> Result<Scrape> {
-        let name = self.name.as_str();
-        let mut family = Family::default();
-        let mut declared = None;
-        for line in page.trim_start_matches('\u{feff}').lines().map(str::trim) {
-            if let Some(comment) = line.strip_prefix('#') {
-                if let ["TYPE", subject, kind] =
-                    comment.split_whitespace().take(4).collect::<Vec<_>>()[..]
-                    && subject == name
-                {
-                    declared = Some(kind);
-                }
-                continue;
-            }
-            let (series, rest) = split_name(line);
-            let Some(suffix @ ("" | "_total" | "_sum" | "_count" | "_bucket")) =
-                series.strip_prefix(name)
-            else {
-                continue;
-            };
-            let added = split_labels(rest).and_then(|(labels, rest)| {
-                let selected = self.labels.iter().all(|label| labels.contains(label));
-                if selected {
-                    family.add(suffix, &labels, rest)
-                } else {
-                    Some(())
-                }
-            });
-            added.with_context(|| {
-                format!(
-                    "cannot make sense of `{}`",
-                    &line[..line.floor_char_boundary(200)]
-                )
-            })?;
-        }
+impl Samples {
+    fn distribution(&self) -> Option<Value> {
+        let mut buckets = self.buckets.clone();
+        buckets.sort_by(|a, b| a.0.total_cmp(&b.0));
+        let (sum, count) = (self.sum, self.count?);
+        (sum.is_some() || !buckets.is_empty()).then_some(Value::Distribution {
+            sum,
+            count,
+            buckets,
+        })
+    }
+}
 
-        let stamp = family.stamp;
-        family.buckets.sort_by(|a, b| a.0.total_cmp(&b.0));
-        let counts = ["_total", "_count", "_sum"]
-            .iter()
-            .any(|suffix| name.ends_with(suffix));
-        let value = match (declared, family) {
-            (
-                Some("gauge"),
-                Family {
-                    plain: Some(value),
-                    plain_series,
-                    ..
-                },
-            ) => {
-                ensure!(
-                    plain_series == 1,
-                    "{plain_series} series of the gauge {name} match; add labels"
-                );
-                Value::Gauge(value)
-            }
-            (
-                Some("counter"),
-                Family {
-                    plain: Some(value), ..
-                },
-            ) => Value::Counter(value),
-            (
-                _,
-                Family {
-                    plain: Some(value), ..
-                },
-            ) if counts => Value::Counter(value),
-            (
-                Some("counter"),
-                Family {
-                    total: Some(value), ..
-                },
-            ) => Value::Counter(value),
-            (
-                _,
-                Family {
-                    count: Some(count),
-                    sum,
-                    buckets,
-                    ..
-                },
-            ) if sum.is_some() || !buckets.is_empty() => Value::Distribution {
-                sum,
-                count,
-                buckets,
-            },
-            (
-                _,
-                Family {
-                    plain: None,
-                    total: Some(value),
-                    ..
-                },
-            ) => Value::Counter(value),
-            (Some("summary"), Family { plain: Some(_), .. }) => {
-                bail!("a summary's quantiles span more than one period; use a histogram")
-            }
-            (_, Family { plain: Some(_), .. }) => {
-                bail!(
-                    "no `# TYPE` line says whether {name} is a counter or a gauge; use --metric-cmd"
-                )
-            }
-            _ => bail!("the page has no series of {name} with those labels"),
-        };
-        Ok(Scrape { value, stamp })
+/// Each series that `selector` picks. The user's word on their `kind` outranks the page's.
+pub fn select(selector: &Selector, kind: Option<Kind>, page: &str) -> Result<Edge> {
+    let (name, family) = (&selector.name, Family::read(selector, page)?);
+    let named_as_counter = ["_total", "_count", "_sum", "_bucket"]
+        .iter()
+        .any(|suffix| name.ends_with(suffix));
+    let plain_kind = kind.or(match family.declared {
+        Some("gauge") => Some(Kind::Gauge),
+        Some("counter") => Some(Kind::Counter),
+        _ => named_as_counter.then_some(Kind::Counter),
+    });
+    let plain = family.values(|samples| match plain_kind? {
+        Kind::Counter => samples.plain.map(Value::Counter),
+        Kind::Gauge => samples.plain.map(Value::Gauge),
+    });
+    let has_plain = family
+        .series
+        .values()
+        .any(|samples| samples.plain.is_some());
+    let totals = || family.values(|samples| samples.total.map(Value::Counter));
+    let series = match plain {
+        Some(series) => {
+            ensure!(
+                plain_kind == Some(Kind::Counter) || series.len() == 1,
+                "{} series of the gauge {name} match; add labels",
+                series.len()
+            );
+            Some(series)
+        }
+        None if plain_kind == Some(Kind::Counter) => totals().or_else(|| {
+            family
+                .values(Samples::distribution)
+                .filter(|_| kind.is_none())
+        }),
+        None if kind.is_some() => None,
+        None => family
+            .values(Samples::distribution)
+            .or_else(|| totals().filter(|_| !has_plain)),
+    };
+    match (series, family.declared) {
+        (Some(series), _) => Ok(Edge {
+            at: Instant::now(),
+            stamp: family.stamp,
+            series,
+        }),
+        (None, Some("summary")) if has_plain => {
+            bail!("a summary's quantiles span more than one period; use a histogram")
+        }
+        _ if has_plain => {
+            bail!(
+                "no `# TYPE` line says whether {name} is a counter or a gauge; give --metric-kind"
+            )
+        }
+        _ if kind.is_some() && !family.series.is_empty() => {
+            bail!("{name} is not of that kind; leave out --metric-kind")
+        }
+        _ => bail!("the page has no series of {name} with those labels"),
     }
 }
 
@@ -296,50 +228,98 @@ pause{quantile="0.99"} 7
 pause_sum 3
 pause_count 2
 untyped 1
+# TYPE "http.größe" gauge
+{"http.größe","net.peer"="a b"} 8
+{"net.peer"="c","http.größe"} 9
+{"rpc.time_sum"} 6
+{"rpc.time_count"} 3
 # EOF
 "#;
 
-    fn select(page: &str, selector: &str) -> Result<Scrape, String> {
-        selector
-            .parse::<Selector>()
-            .and_then(|s| s.select(page))
-            .map_err(|why| why.to_string())
+    fn values(page: &str, selector: &str, kind: Option<Kind>) -> Result<Vec<Value>, String> {
+        let edge = selector
+            .parse()
+            .and_then(|selector| select(&selector, kind, page));
+        Ok(edge
+            .map_err(|why| why.to_string())?
+            .series
+            .into_values()
+            .collect())
+    }
+
+    fn counters(counts: &[f64]) -> Vec<Value> {
+        counts.iter().copied().map(Value::Counter).collect()
+    }
+
+    fn distribution(sum: f64, count: f64, buckets: &[(f64, f64)]) -> Value {
+        Value::Distribution {
+            sum: Some(sum),
+            count,
+            buckets: buckets.into(),
+        }
     }
 
     #[test]
-    fn selects_and_sums_series_however_the_lines_end() {
+    fn keeps_series_apart_however_the_lines_end() {
         for page in [
             PAGE.into(),
             format!("\u{feff}{}", PAGE.replace('\n', "\r\n\r\n")),
         ] {
-            let value = |selector| select(&page, selector).unwrap().value;
-            assert_eq!(value("requests"), Value::Counter(17.0));
+            let of = |selector| values(&page, selector, None).unwrap();
+            assert_eq!(of("requests"), counters(&[10.0, 5.0, 2.0]));
             assert_eq!(
-                value(r#"requests_total{ code = "200" }"#),
-                Value::Counter(15.0)
+                of(r#"requests_total{ code = "200" }"#),
+                counters(&[10.0, 5.0])
             );
-            assert_eq!(value(r#"requests{path="/a\"}#"}"#), Value::Counter(10.0));
-            assert_eq!(value(r#"queue{shard="1"}"#), Value::Gauge(4.0));
-            assert_eq!(value("latency_count"), Value::Counter(10.0));
-            let buckets = vec![(0.1, 5.0), (f64::INFINITY, 10.0)];
-            assert_eq!(
-                value("latency"),
-                Value::Distribution {
-                    sum: Some(2.0),
-                    count: 10.0,
-                    buckets
-                }
-            );
-            assert_eq!(
-                value("pause"),
-                Value::Distribution {
-                    sum: Some(3.0),
-                    count: 2.0,
-                    buckets: vec![]
-                }
-            );
-            assert_eq!(select(&page, "requests").unwrap().stamp, Some(1700000001.5));
+            assert_eq!(of(r#"requests{path="/a\"}#"}"#), counters(&[10.0]));
+            assert_eq!(of(r#"queue{shard="1"}"#), [Value::Gauge(4.0)]);
+            assert_eq!(of("latency_count"), counters(&[9.0, 1.0]));
+            assert_eq!(of(r#"latency_bucket{le="0.1"}"#), counters(&[4.0, 1.0]));
+            let histograms = [
+                distribution(1.5, 9.0, &[(0.1, 4.0), (f64::INFINITY, 9.0)]),
+                distribution(0.5, 1.0, &[(0.1, 1.0), (f64::INFINITY, 1.0)]),
+            ];
+            assert_eq!(of("latency"), histograms);
+            assert_eq!(of("pause"), [distribution(3.0, 2.0, &[])]);
+            let edge = select(&"requests".parse().unwrap(), None, &page).unwrap();
+            assert_eq!(edge.stamp, Some(1700000001.5));
         }
+    }
+
+    #[test]
+    fn operators_mean_what_they_do_in_promql() {
+        for (labels, want) in [
+            (r#"code!="200""#, &[2.0][..]),
+            (r#"code=~"2..|5\d\d""#, &[10.0, 5.0, 2.0]),
+            (r#"code=~"5\\d+""#, &[2.0]),
+            (r#"code!~'5.*',path!="/b""#, &[10.0]),
+            (r#"path="""#, &[2.0]),
+            (r#"path=~".+""#, &[10.0, 5.0]),
+        ] {
+            let selector = format!("requests{{{labels}}}");
+            assert_eq!(
+                values(PAGE, &selector, None),
+                Ok(counters(want)),
+                "{labels}"
+            );
+        }
+    }
+
+    #[test]
+    fn quoted_names_and_untyped_series_are_read() {
+        let of = |selector, kind| values(PAGE, selector, kind).unwrap();
+        assert_eq!(
+            of(r#"{"http.größe","net.peer"="a b"}"#, None),
+            [Value::Gauge(8.0)]
+        );
+        assert_eq!(
+            of(r#"{"net.peer"!~"a.*","http.größe"}"#, None),
+            [Value::Gauge(9.0)]
+        );
+        assert_eq!(of(r#"{"rpc.time"}"#, None), [distribution(6.0, 3.0, &[])]);
+        assert_eq!(of("untyped", Some(Kind::Gauge)), [Value::Gauge(1.0)]);
+        assert_eq!(of("untyped", Some(Kind::Counter)), counters(&[1.0]));
+        assert_eq!(of("queue", Some(Kind::Counter)), counters(&[3.0, 4.0]));
     }
 
     #[test]
@@ -347,19 +327,25 @@ untyped 1
         for (selector, complaint) in [
             ("absent", "no series"),
             (r#"requests{code="404"}"#, "no series"),
+            (r#"requests{code=~"2"}"#, "no series"),
+            (r#"requests{code=~"2)|(5"}"#, "regular expression"),
             ("queue", "add labels"),
-            ("untyped", "TYPE"),
+            ("untyped", "--metric-kind"),
             (r#"pause{quantile="0.99"}"#, "histogram"),
-            (r#"requests{code=~"2.."}"#, "operators"),
-            ("rate(requests[1m])", "operators"),
+            (r#"requests{code>"2"}"#, "operators"),
+            (r#"{code="200"}"#, "NAME"),
+            ("rate(requests[1m])", "--metric-query"),
         ] {
-            assert!(
-                select(PAGE, selector).unwrap_err().contains(complaint),
-                "{selector}"
-            );
+            let error = values(PAGE, selector, None).unwrap_err();
+            assert!(error.contains(complaint), "{selector}: {error}");
         }
+        let error = values(PAGE, "latency", Some(Kind::Gauge)).unwrap_err();
+        assert!(error.contains("leave out"), "{error}");
         for line in ["a_total 1,5", "a_total{x=\"1} 2", "a_total", "a_bucket 1"] {
-            assert!(select(line, "a").unwrap_err().contains("sense"), "{line}");
+            assert!(
+                values(line, "a", None).unwrap_err().contains("sense"),
+                "{line}"
+            );
         }
     }
 }

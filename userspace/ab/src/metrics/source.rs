@@ -1,16 +1,21 @@
 //! Where a metric of the user's comes from: its options, its stored form, and how it is read.
 
 use std::fmt;
-use std::time::Duration;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::{ArgGroup, Args};
 use serde::{Deserialize, Serialize};
 
 use super::edge::{Edge, Value};
-use super::openmetrics::{self, Scrape, Selector};
+use super::http::Access;
+use super::openmetrics::{self, Kind};
+use super::pick::Pick;
+use super::prometheus::{Query, Server};
 use super::readings::{AtLeast, Readings};
-use crate::job::{self, Job, Output, TimedOut};
+use super::selector::Selector;
+use crate::job::{Job, TimedOut};
 
 /// The serialised form is part of the results format.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -19,21 +24,39 @@ pub enum Source {
     Command {
         command: String,
         counter: bool,
+        #[serde(default, skip_serializing_if = "Pick::is_last_line")]
+        pick: Pick,
     },
     Url {
         url: String,
         series: String,
         quantile: Option<f64>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        kind: Option<Kind>,
+        #[serde(flatten)]
+        access: Access,
+    },
+    Query {
+        url: String,
+        query: String,
+        #[serde(flatten)]
+        access: Access,
     },
     Bench {
         command: String,
         prints: bool,
+        #[serde(default, skip_serializing_if = "Pick::is_last_line")]
+        pick: Pick,
     },
 }
+
+const COMMANDS: [&str; 2] = ["metric_cmd", "bench"];
+const NOT_A_PAGE: [&str; 3] = ["metric_cmd", "bench", "metric_query"];
 
 // The options that name a source, be it the primary metric's or a further one's.
 #[derive(Args)]
 #[command(group(ArgGroup::new("metric").args(["metric_cmd", "metric_url", "bench"])))]
+#[command(group(ArgGroup::new("subject").args(["metric_name", "metric_query"])))]
 pub struct SourceArgs {
     /// A shell command that prints the metric, run at the end of each period
     #[arg(long, value_name = "CMD")]
@@ -41,41 +64,78 @@ pub struct SourceArgs {
     /// --metric-cmd prints a counter: run it at both ends of a period and take the rate
     #[arg(long, requires = "metric_cmd", conflicts_with_all = ["metric_url", "bench"])]
     metric_counter: bool,
-    /// An OpenMetrics or Prometheus endpoint, scraped at both ends of each period
-    #[arg(long, value_name = "URL", requires = "metric_name")]
-    metric_url: Option<String>,
-    /// The counter (its rate), histogram (its mean) or gauge to read: NAME or NAME{label="value"}
-    #[arg(long, value_name = "SERIES", requires = "metric_url", conflicts_with_all = ["metric_cmd", "bench"])]
-    metric_name: Option<String>,
-    /// Take this quantile of the histogram, such as 0.99, in place of its mean
-    #[arg(long, value_name = "Q", requires = "metric_url", conflicts_with_all = ["metric_cmd", "bench"])]
-    metric_quantile: Option<f64>,
     /// A shell command to run once in each period; the metric is its wall time
     #[arg(long, value_name = "CMD")]
     bench: Option<String>,
     /// The metric is the number on the last line that --bench prints
     #[arg(long, requires = "bench", conflicts_with_all = ["metric_cmd", "metric_url"])]
     bench_prints: bool,
+    /// The metric is the number, with its unit, in this pattern's parentheses: 'tps = (\S+)'
+    #[arg(long, value_name = "REGEX", requires = "metric", conflicts_with_all = ["metric_url", "metric_json"])]
+    metric_pattern: Option<String>,
+    /// The command prints JSON, and the metric is at this path: '.results[0].mean'
+    #[arg(
+        long,
+        value_name = "PATH",
+        requires = "metric",
+        conflicts_with = "metric_url"
+    )]
+    metric_json: Option<String>,
+    /// An OpenMetrics page, scraped at both ends of each period; or a Prometheus server
+    #[arg(long, value_name = "URL", requires = "subject")]
+    metric_url: Option<String>,
+    /// The page's counter (its rate), histogram (its mean) or gauge: NAME or NAME{label=~"value"}
+    #[arg(long, value_name = "SERIES", requires = "metric_url", conflicts_with_all = COMMANDS)]
+    metric_name: Option<String>,
+    /// Take this quantile of the histogram, such as 0.99, in place of its mean
+    #[arg(long, value_name = "Q", requires = "metric_url", conflicts_with_all = NOT_A_PAGE)]
+    metric_quantile: Option<f64>,
+    /// What the series is, where the page does not say
+    #[arg(long, value_name = "KIND", requires = "metric_url", conflicts_with_all = NOT_A_PAGE)]
+    metric_kind: Option<Kind>,
+    /// Ask the Prometheus server at --metric-url: 'sum(rate(requests_total[$period]))'
+    #[arg(long, value_name = "PROMQL", requires = "metric_url", conflicts_with_all = COMMANDS)]
+    metric_query: Option<String>,
+    /// Send the bearer token that is in this file
+    #[arg(long, value_name = "FILE", requires = "metric_url", conflicts_with_all = COMMANDS)]
+    metric_token_file: Option<PathBuf>,
+    /// Trust the certificates in this file
+    #[arg(long, value_name = "FILE", requires = "metric_url", conflicts_with_all = COMMANDS)]
+    metric_ca_file: Option<PathBuf>,
 }
 
 impl SourceArgs {
     /// `None` if the options name no source.
     pub fn source(&self) -> Result<Option<Source>> {
+        let pattern = self.metric_pattern.clone().map(Pick::Pattern);
+        let pick = pattern
+            .or(self.metric_json.clone().map(Pick::Json))
+            .unwrap_or_default();
+        let access = Access {
+            token_file: self.metric_token_file.clone(),
+            ca_file: self.metric_ca_file.clone(),
+        };
         Ok(Some(if let Some(command) = self.metric_cmd.clone() {
             Source::Command {
                 command,
                 counter: self.metric_counter,
+                pick,
             }
         } else if let Some(command) = self.bench.clone() {
             Source::Bench {
                 command,
-                prints: self.bench_prints,
+                prints: self.bench_prints || !pick.is_last_line(),
+                pick,
             }
+        } else if let Some((url, query)) = self.metric_url.clone().zip(self.metric_query.clone()) {
+            Source::Query { url, query, access }
         } else if let Some(url) = self.metric_url.clone() {
             Source::Url {
                 url,
                 series: self.metric_name.clone().context("give --metric-name")?,
                 quantile: self.metric_quantile,
+                kind: self.metric_kind,
+                access,
             }
         } else {
             return Ok(None);
@@ -86,26 +146,29 @@ impl SourceArgs {
 impl Source {
     pub fn validate(&self) -> Result<()> {
         match self {
-            Self::Command { command, .. } | Self::Bench { command, .. } => {
+            Self::Command { command, pick, .. } | Self::Bench { command, pick, .. } => {
                 ensure!(!command.trim().is_empty(), "the metric's command is empty");
+                pick.validate()
             }
             Self::Url {
                 url,
                 series,
                 quantile,
+                access,
+                ..
             } => {
-                ensure!(
-                    url.starts_with("http://"),
-                    "--metric-url must begin with http://; for TLS, call curl from --metric-cmd"
-                );
                 series.parse::<Selector>().context("--metric-name")?;
                 ensure!(
                     quantile.is_none_or(|q| q > 0.0 && q < 1.0),
                     "--metric-quantile must lie between 0 and 1, as 0.99 does"
                 );
+                access.validate(url)
+            }
+            Self::Query { url, query, access } => {
+                query.parse::<Query>().context("--metric-query")?;
+                access.validate(url)
             }
         }
-        Ok(())
     }
 
     /// Whether its one reading starts with the period, which then lasts until it is done.
@@ -127,30 +190,47 @@ impl Source {
     pub fn quantile(&self) -> Option<f64> {
         match self {
             Self::Url { quantile, .. } => *quantile,
+            Self::Query { query, .. } => query.parse::<Query>().ok()?.quantile,
             _ => None,
         }
     }
 
     pub fn usual_timeout(&self) -> Duration {
-        Duration::from_secs(if self.is_bench() { 3600 } else { 10 })
+        Duration::from_secs(match self {
+            Self::Bench { .. } => 3600,
+            // Prometheus scrapes once a minute unless it is told otherwise.
+            Self::Query { .. } => 120,
+            _ => 10,
+        })
     }
 
-    /// Takes a reading; for a benchmark, that is one run of it.
-    pub fn read(&self, timeout: Duration) -> Job<Edge> {
+    /// Takes a reading; for a benchmark, that is one run of it. A query covers the `span` that
+    /// ends now.
+    pub fn read(&self, timeout: Duration, span: Duration) -> Job<Edge> {
+        let now = Instant::now();
         match self.clone() {
-            Self::Command { command, counter } => Job::shell(&command, timeout, move |output| {
+            Self::Command {
+                command,
+                counter,
+                pick,
+            } => Job::shell(&command, timeout, move |output| {
                 let kind = if counter {
                     Value::Counter
                 } else {
                     Value::Gauge
                 };
-                Ok(Edge::now(kind(printed_number(output)?)))
+                Ok(Edge::now(kind(pick.number(&output.success()?.stdout)?)))
             }),
-            Self::Bench { command, prints } => Job::shell(&command, timeout, move |output| {
+            Self::Bench {
+                command,
+                prints,
+                pick,
+            } => Job::shell(&command, timeout, move |output| {
+                let output = output.success()?;
                 let value = if prints {
-                    printed_number(output)?
+                    pick.number(&output.stdout)?
                 } else {
-                    output.success()?.took.as_secs_f64()
+                    output.took.as_secs_f64()
                 };
                 Ok(Edge::now(Value::Gauge(value)))
             }),
@@ -158,24 +238,33 @@ impl Source {
                 url,
                 series,
                 quantile,
+                kind,
+                access,
             } => Job::start(timeout, move || {
-                let (text, at) = openmetrics::fetch(&url, timeout)?;
-                let Scrape { value, stamp } = series.parse::<Selector>()?.select(&text)?;
-                match (&value, quantile) {
-                    (Value::Distribution { buckets, .. }, Some(_)) if !buckets.is_empty() => {}
-                    (_, Some(_)) => {
-                        bail!("{series} is not a histogram; leave out --metric-quantile")
+                let edge = openmetrics::scrape(&url, &access, &series.parse()?, kind, timeout)?;
+                for value in edge.series.values() {
+                    match (value, quantile) {
+                        (Value::Distribution { buckets, .. }, Some(_)) if !buckets.is_empty() => {}
+                        (_, Some(_)) => {
+                            bail!("{series} is not a histogram; leave out --metric-quantile")
+                        }
+                        (Value::Distribution { sum: None, .. }, None) => {
+                            bail!(
+                                "{series} has no _sum to take a mean from; give --metric-quantile"
+                            )
+                        }
+                        (_, None) => {}
                     }
-                    (Value::Distribution { sum: None, .. }, None) => {
-                        bail!("{series} has no _sum to take a mean from; give --metric-quantile")
-                    }
-                    (_, None) => {}
                 }
-                Ok(Edge {
-                    at,
-                    stamp,
-                    ..Edge::now(value)
-                })
+                Ok(edge)
+            }),
+            Self::Query { url, query, access } => Job::start(timeout, move || {
+                let server = Server {
+                    url: &url,
+                    access: &access,
+                    deadline: now + timeout,
+                };
+                server.read(&query.parse()?, now, span)
             }),
         }
     }
@@ -195,7 +284,16 @@ impl Source {
             }),
             _ => why,
         });
+        // A query's buckets hold the period's own observations already.
+        let nothing = || {
+            Ok(Edge {
+                at: Instant::now(),
+                stamp: None,
+                series: [].into(),
+            })
+        };
         let reduced = opening
+            .or(matches!(self, Self::Query { .. }).then(nothing))
             .transpose()
             .and_then(|opening| closing?.reduce(opening.as_ref(), self.quantile()));
         let value = reduced.and_then(|reduced| {
@@ -210,40 +308,35 @@ impl Source {
     }
 }
 
-fn printed_number(output: Output) -> Result<f64> {
-    let stdout = output.success()?.stdout;
-    let line = job::last_line(&stdout).context("it printed nothing")?;
-    let number = line.parse().ok().filter(|n: &f64| n.is_finite());
-    number.with_context(|| format!("its last line is `{line}`, not one number such as 1234.5"))
-}
-
 impl fmt::Display for Source {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self {
             Self::Command {
                 command,
                 counter: true,
-            } => write!(f, "rate per second of `{command}`"),
-            Self::Command { command, .. }
+                pick,
+            } => write!(f, "rate per second of `{command}`{pick}"),
+            Self::Command { command, pick, .. }
             | Self::Bench {
                 command,
                 prints: true,
+                pick,
             } => {
-                write!(f, "number printed by `{command}`")
+                write!(f, "number printed by `{command}`{pick}")
             }
             Self::Bench { command, .. } => write!(f, "seconds taken by `{command}`"),
             Self::Url {
                 url,
                 series,
-                quantile: None,
-            } => write!(f, "{series} at {url}"),
-            Self::Url {
-                url,
-                series,
-                quantile: Some(q),
+                quantile,
+                ..
             } => {
-                write!(f, "each period's {q} quantile of {series} at {url}")
+                if let Some(q) = quantile {
+                    write!(f, "each period's {q} quantile of ")?;
+                }
+                write!(f, "{series} at {url}")
             }
+            Self::Query { url, query, .. } => write!(f, "{query} at {url}"),
         }
     }
 }

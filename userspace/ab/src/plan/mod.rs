@@ -140,8 +140,9 @@ pub struct Metric {
 }
 
 impl Metric {
-    pub fn read(&self) -> Job<Edge> {
-        self.source.read(Duration::from_millis(self.timeout_ms))
+    pub fn read(&self, span: Duration) -> Job<Edge> {
+        self.source
+            .read(Duration::from_millis(self.timeout_ms), span)
     }
 }
 

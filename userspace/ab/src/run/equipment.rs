@@ -53,7 +53,7 @@ pub struct Equipment {
 impl Equipment {
     pub fn gather(plan: &Plan, surviving_arms: &[usize]) -> Result<Self> {
         for metric in plan.metrics().iter().filter(|m| !m.source.is_bench()) {
-            let trial = metric.read().wait();
+            let trial = metric.read(Duration::from_millis(plan.period_ms)).wait();
             trial.with_context(|| format!("cannot read the metric `{}`", metric.name))?;
         }
         let mut programs: Vec<_> = plan.arms.iter().map(|_| None).collect();

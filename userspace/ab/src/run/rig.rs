@@ -136,17 +136,29 @@ impl<'a> Rig<'a> {
         period.settings = self.tunings[arm].as_ref().map(Tuning::values);
         watch.sleep(turn.washout)?;
 
-        let openings = collect(&mut watch, begin(metrics, Source::needs_opening))?;
+        let openings = collect(
+            &mut watch,
+            begin(metrics, Source::needs_opening, self.length),
+        )?;
         period.time = results::now();
         let start = sensors.snapshot(Effort::Sweep);
-        let benches = begin(metrics, Source::is_bench);
+        let benches = begin(metrics, Source::is_bench, self.length);
         if !metrics[0].source.is_bench() {
             let longest = if turn.block == 0 { CANARY } else { self.length };
             watch.sleep(self.length.min(longest))?;
         }
         let benches = collect(&mut watch, benches)?;
         let end = sensors.snapshot(Effort::Sweep);
-        let closings = collect(&mut watch, begin(metrics, |source| !source.is_bench()))?;
+        // A canary may be too short to hold two of Prometheus's scrapes, and is never analysed.
+        let span = if turn.block == 0 {
+            self.length
+        } else {
+            end.at - start.at
+        };
+        let closings = collect(
+            &mut watch,
+            begin(metrics, |source| !source.is_bench(), span),
+        )?;
         let settings_at_end = tuning(&mut watch)?.map(|tuning| tuning.values());
         watch.finish()?;
 
@@ -180,8 +192,8 @@ fn tuning(watch: &mut Watch) -> Result<Option<Tuning>, Stop> {
 }
 
 /// Starts the readings that are `due` all at once, so that they cover the same time.
-fn begin(metrics: &[Metric], due: fn(&Source) -> bool) -> Vec<Option<Job<Edge>>> {
-    let begin = |metric: &Metric| due(&metric.source).then(|| metric.read());
+fn begin(metrics: &[Metric], due: fn(&Source) -> bool, span: Duration) -> Vec<Option<Job<Edge>>> {
+    let begin = |metric: &Metric| due(&metric.source).then(|| metric.read(span));
     metrics.iter().map(begin).collect()
 }
 

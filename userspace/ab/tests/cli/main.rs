@@ -5,3 +5,4 @@ mod mock;
 mod report;
 mod run;
 mod safety;
+mod sources;
