@@ -14,6 +14,7 @@ mod guard;
 mod harness;
 mod install;
 mod loader;
+mod lockstep;
 mod muqss;
 mod overhead;
 mod policies;
@@ -36,6 +37,7 @@ fn main() -> std::process::ExitCode {
         ("harness", harness::scenarios()),
         ("install", install::scenarios()),
         ("loader", loader::scenarios()),
+        ("lockstep", lockstep::scenarios()),
         ("muqss", muqss::scenarios()),
         ("overhead", overhead::scenarios()),
         ("power", power::scenarios()),

@@ -4,9 +4,19 @@
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Clock {
     /// An instruction lasts 2^`shift` ns, whatever the host is doing.
-    Counted { shift: u8, interleaved: bool },
+    Counted { shift: u8, turns: Turns },
     /// The host's time, with a host thread per CPU.
     Parallel { kvm: bool },
+}
+
+/// How CPUs share a counted clock.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Turns {
+    /// Each runs until the next timer event, or until it halts.
+    Long,
+    Interleaved,
+    /// Short turns, which an idle CPU uses up like a busy one.
+    Lockstep,
 }
 
 /// A guest's CPUs, clock and boot arguments. Scenarios with equal ones share a boot.
@@ -29,7 +39,7 @@ impl Machine {
     pub fn cpus(cpus: usize) -> Self {
         let clock = Clock::Counted {
             shift: 0,
-            interleaved: false,
+            turns: Turns::Long,
         };
         Self {
             cpus,
@@ -94,32 +104,39 @@ impl Machine {
 
     /// Counts an instruction as 2^`shift` ns: for long runs that spend their time in the kernel.
     pub fn shift(self, shift: u8) -> Self {
-        let interleaved = matches!(
-            self.clock,
-            Clock::Counted {
-                interleaved: true,
-                ..
-            }
-        );
+        let turns = self.turns().unwrap_or(Turns::Long);
         Self {
-            clock: Clock::Counted { shift, interleaved },
+            clock: Clock::Counted { shift, turns },
             ..self
         }
     }
 
     /// Makes the CPUs take turns every 10 µs, as latencies on several CPUs need.
     pub fn interleaved(self) -> Self {
-        let shift = if let Clock::Counted { shift, .. } = self.clock {
-            shift
-        } else {
-            0
+        self.taking(Turns::Interleaved)
+    }
+
+    /// Gives each CPU a fixed part of the clock, busy or idle, as throughput on several CPUs needs.
+    /// The parts are equal on 2 CPUs with `shift(3)`, and not in general.
+    pub fn lockstep(self) -> Self {
+        self.taking(Turns::Lockstep).boot_arg("idle=poll")
+    }
+
+    fn taking(self, turns: Turns) -> Self {
+        let shift = match self.clock {
+            Clock::Counted { shift, .. } => shift,
+            Clock::Parallel { .. } => 0,
         };
         Self {
-            clock: Clock::Counted {
-                shift,
-                interleaved: true,
-            },
+            clock: Clock::Counted { shift, turns },
             ..self
+        }
+    }
+
+    pub(crate) fn turns(&self) -> Option<Turns> {
+        match self.clock {
+            Clock::Counted { turns, .. } => Some(turns),
+            Clock::Parallel { .. } => None,
         }
     }
 

@@ -4,6 +4,7 @@ mod boot;
 mod cache;
 mod cargo;
 mod files;
+mod lockstep;
 mod options;
 mod qemu;
 mod snapshot;

@@ -4,11 +4,12 @@ use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::OnceLock;
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use scx_bench::{secs, wait_until};
 
-use crate::machine::{Clock, Machine};
+use crate::machine::{Clock, Machine, Turns};
 
 const BOOT_ARGS: &str = "console=ttyS0 loglevel=5 panic=-1 oops=panic reboot=t mitigations=off nokaslr tsc=reliable \
     no_timer_check cryptomgr.notests audit=0 initcall_blacklist=jent_mod_init \
@@ -60,15 +61,22 @@ impl Qemu {
             Clock::Parallel { .. } => {
                 option("-accel", if kvm { "kvm" } else { "tcg,thread=multi" })
             }
-            Clock::Counted { shift, interleaved } => {
+            Clock::Counted { shift, turns } => {
                 option("-accel", "tcg,thread=single");
                 option("-icount", &format!("shift={shift},sleep=off"));
-                if interleaved {
-                    // CPUs take turns between timer events, and this idle filter adds one every 10 µs.
+                if turns != Turns::Long {
+                    // CPUs take turns between timer events, and this idle filter adds more of them.
+                    // After each, QEMU favours the CPU that comes next, and which that is follows
+                    // from how the interval divides. These two spread the favour most evenly.
+                    let interval_us = match (turns, machine.cpus) {
+                        (Turns::Lockstep, 2) => 23,
+                        (Turns::Lockstep, _) => 17,
+                        _ => 10,
+                    };
                     option("-netdev", "hubport,id=tick,hubid=0");
                     option(
                         "-object",
-                        "filter-buffer,id=interleave,netdev=tick,interval=10",
+                        &format!("filter-buffer,id=interleave,netdev=tick,interval={interval_us}"),
                     );
                 }
             }
@@ -158,23 +166,36 @@ impl Qemu {
         command
     }
 
-    /// /dev/kvm can exist where guests die at once, so this boots a kernel as far as its root disk.
-    fn probe_kvm(&self, kernel: &Path) -> Result<()> {
+    /// Boots `kernel` with these options until it ends or `patience` does, and returns its console.
+    fn console_of(&self, kernel: &Path, options: &[&str], patience: Duration) -> Result<String> {
         let console = tempfile::NamedTempFile::new()?;
-        let mut command = self.bare(kernel, console.path());
-        command.args([
-            "-accel", "kvm", "-cpu", "host", "-m", "512M", "-append", BOOT_ARGS,
-        ]);
-        let mut child = command
+        let mut child = self
+            .bare(kernel, console.path())
+            .args(["-m", "512M"])
+            .args(options)
             .stdin(Stdio::null())
             .stdout(Stdio::null())
             .stderr(Stdio::null())
             .spawn()?;
-        let _ = wait_until("KVM's guest", secs(10), || Ok(child.try_wait()?.is_some()));
+        let _ = wait_until("the guest", patience, || Ok(child.try_wait()?.is_some()));
         child.kill()?;
         child.wait()?;
+        scx_bench::read(console.path())
+    }
+
+    /// Boots `kernel` to run one line of busybox's shell, and returns its console.
+    pub fn ask(&self, kernel: &Path, initramfs: &Path, script: &str) -> Result<String> {
+        let append = format!("{BOOT_ARGS} rdinit=/bin/busybox -- sh -c \"{script}\"");
+        let options = ["-initrd", &initramfs.to_string_lossy(), "-append", &append];
+        self.console_of(kernel, &options, secs(600))
+    }
+
+    /// /dev/kvm can exist where guests die at once, so this boots a kernel as far as its root disk.
+    fn probe_kvm(&self, kernel: &Path) -> Result<()> {
+        let options = ["-accel", "kvm", "-cpu", "host", "-append", BOOT_ARGS];
+        let console = self.console_of(kernel, &options, secs(10))?;
         ensure!(
-            scx_bench::read(console.path())?.contains("Unable to mount root"),
+            console.contains("Unable to mount root"),
             "KVM does not work"
         );
         Ok(())

@@ -89,11 +89,15 @@ pub fn save(folder: &Path, state: &Path) -> Result<()> {
     bail!("QEMU ended while it saved the guest")
 }
 
-/// The saved guest with this key. If there is none, `make` writes it while others wait.
-pub fn find_or_make(key: u64, make: impl FnOnce(&Path) -> Result<()>) -> Result<PathBuf> {
+/// The saved guest or kernel with this key. If there is none, `make` writes it while others wait.
+pub fn find_or_make(
+    key: u64,
+    extension: &str,
+    make: impl FnOnce(&Path) -> Result<()>,
+) -> Result<PathBuf> {
     let folder = cache::folder()?.join("booted");
     fs::create_dir_all(&folder)?;
-    let state = folder.join(format!("{key:016x}.zst"));
+    let state = folder.join(format!("{key:016x}.{extension}"));
     let lock = File::create(state.with_extension("lock"))?;
     lock.lock()?;
     if !state.exists() {

@@ -16,8 +16,8 @@ use tempfile::TempDir;
 
 use super::files::{Files, hash};
 use super::qemu::Qemu;
-use super::snapshot;
-use crate::machine::Clock;
+use super::{lockstep, snapshot};
+use crate::machine::{Clock, Turns};
 use crate::protocol::{EVENT_MARK, Event, Order};
 use crate::{Scenario, Tier};
 
@@ -118,11 +118,15 @@ impl Vm {
         let forward = address
             .zip(scenario.host.as_ref())
             .map(|(address, (port, _))| (address.port(), *port));
+        let kernel = match scenario.machine.turns() {
+            Some(Turns::Lockstep) => lockstep::kernel(qemu, image)?,
+            _ => image.path.clone(),
+        };
         let prepare = |initramfs: &Files| {
             let folder = tempfile::Builder::new().prefix("scx-tests-").tempdir()?;
             initramfs.pack(&folder.path().join("initramfs"))?;
             let mut command =
-                qemu.command(&scenario.machine, &image.path, "console".as_ref(), forward)?;
+                qemu.command(&scenario.machine, &kernel, "console".as_ref(), forward)?;
             command.args(["-initrd", "initramfs"]);
             anyhow::Ok((command, folder))
         };
@@ -139,7 +143,7 @@ impl Vm {
                 image.fingerprint,
                 Vec::from_iter(command.get_args()),
             ));
-            let state = snapshot::find_or_make(key, |state| {
+            let state = snapshot::find_or_make(key, "zst", |state| {
                 let (mut command, folder) = prepare(&image.files)?;
                 snapshot::equip(&mut command, folder.path())?;
                 let mut first = Self::spawn(command, folder)?;
