@@ -59,6 +59,15 @@
       failed_when: false
       ignore_unreachable: true
 
+    # Results hold the plan's commands and URLs.
+    - name: Make a private folder for the results
+      ansible.builtin.file:
+        path: "{{ local_dir }}/{{ inventory_hostname }}"
+        state: directory
+        mode: "0700"
+      delegate_to: localhost
+      become: false
+
     - name: Collect the results
       ansible.builtin.fetch:
         src: "{{ remote_dir }}/results.jsonl"

@@ -55,7 +55,7 @@ fn playbook(dir: &Path, name: &str, arm: &str) -> Result<Output> {
         "scx_ab_results": dir.join(name),
         "scx_ab_poll_seconds": 5,
         "scx_ab_plan": [
-            "--arm=kernel", format!("--arm={arm}"), "--better=higher", "--blocks=2", "--period=200ms",
+            "--arm=kernel", format!("--arm={arm}"), "--better=higher", "--blocks=5", "--period=200ms",
             "--washout=0s", "--metric-timeout=5m", "--load-timeout=10m",
             // Twice as good under sched_ext, and with characters that a shell must not touch early.
             "--metric-cmd=HOME=1; grep -q 'enabled' /sys/kernel/sched_ext/state && HOME=2; echo \"${HOME}00.$$\"",
@@ -134,10 +134,10 @@ fn play(guests: &mut [Link]) -> Result<()> {
         "{shown}"
     );
     ensure!(read(dir.join("good/report.html"))?.contains("on 2 hosts"));
-    ensure!(loads_of(guests)? == ["3", "3"]);
+    ensure!(loads_of(guests)? == ["6", "6"]);
 
     // A second time, there is nothing left to run.
     playbook(dir, "good", "scx_eevdf")?.success()?;
-    ensure!(loads_of(guests)? == ["3", "3"]);
+    ensure!(loads_of(guests)? == ["6", "6"]);
     Ok(())
 }

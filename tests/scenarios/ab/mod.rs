@@ -1,5 +1,6 @@
 //! scx_ab on real kernels. Its own tests, on a made-up host, cover more of the unhappy paths.
 
+mod arms;
 mod fleet;
 mod probes;
 mod safety;
@@ -14,6 +15,7 @@ use serde_json::Value;
 pub fn scenarios() -> Vec<Scenario> {
     let areas = [
         verdicts::scenarios(),
+        arms::scenarios(),
         safety::scenarios(),
         probes::scenarios(),
         fleet::scenarios(),

@@ -22,6 +22,7 @@ pub fn scenarios() -> Vec<Scenario> {
         Scenario::full("hotplug_voids_a_block", hotplug)
             .needs(&ours)
             .on(Machine::cpus(2).shift(3)),
+        Scenario::full("no_way_back_no_take_over", no_way_back).needs(&ours),
         Scenario::full("disk_full", disk_full).needs(&ours),
         Scenario::full("restored_through_systemd", systemd)
             .needs(&["scx_eevdf", "systemctl", "/lib/systemd"])
@@ -29,11 +30,11 @@ pub fn scenarios() -> Vec<Scenario> {
     ]
 }
 
-const PLAN: &str = "--better higher --washout 100ms --period 1s --blocks 2";
-const METRIC: &str = "--metric-cmd 'cut -d\" \" -f1 /proc/uptime' --metric-counter";
+pub const PLAN: &str = "--better higher --washout 100ms --period 1s --blocks 2";
+pub const METRIC: &str = "--metric-cmd 'cut -d\" \" -f1 /proc/uptime' --metric-counter";
 
 /// Starts scx_eevdf as an operator might, changes it live, and returns its settings.
-fn start_incumbent(g: &Guest) -> Result<String> {
+pub fn start_incumbent(g: &Guest) -> Result<String> {
     g.sh("setsid scx_eevdf --slice-us 4000 --rule comm=a:slice=1ms >/tmp/incumbent.log 2>&1 &")?;
     await_scheduler("eevdf")?;
     change_live(g)
@@ -47,14 +48,14 @@ fn change_live(g: &Guest) -> Result<String> {
     g.run("scx_eevdf", &["get"])
 }
 
-fn ensure_restored(g: &Guest, settings: &str) -> Result<()> {
+pub fn ensure_restored(g: &Guest, settings: &str) -> Result<()> {
     ensure!(running()?.starts_with("eevdf"), "{} is running", running()?);
     let now = g.run("scx_eevdf", &["get"])?;
     ensure!(now == settings, "it had\n{settings}\nand has\n{now}");
     Ok(())
 }
 
-fn stop_incumbent(g: &Guest) -> Result<()> {
+pub fn stop_incumbent(g: &Guest) -> Result<()> {
     g.sh("kill $(pidof scx_eevdf); while pidof scx_eevdf; do sleep 0.1; done")?;
     await_scheduler("kernel")
 }
@@ -185,6 +186,34 @@ fn hotplug(g: &mut Guest) -> Result<()> {
     let report = run.expect(g, 0, "a CPU went on or off line")?;
     ensure!(report["comparisons"][0]["blocks"] == 2 && running()? == "kernel");
     write("/sys/devices/system/cpu/cpu1/online", 1)
+}
+
+fn no_way_back(g: &mut Guest) -> Result<()> {
+    write("/tmp/sched.toml", "slice-us = 4000\n")?;
+    g.sh("cd /tmp; umask 077; setsid scx_eevdf --config sched.toml --rule comm=a:slice=1ms >incumbent.log 2>&1 &")?;
+    await_scheduler("eevdf")?;
+    let settings = change_live(g)?;
+    let (before, plan) = (
+        loads()?,
+        format!("{PLAN} {METRIC} --arm kernel --arm kernel --take-over"),
+    );
+    write("/tmp/sched.toml", "slcie-us = 4000\n")?;
+    let refused = g.try_run(
+        "sh",
+        &["-c", &format!("scx_ab run --out /tmp/refused {plan}")],
+    )?;
+    ensure!(
+        refused.code == Some(3) && format!("{refused:?}").contains("slcie-us"),
+        "{refused:?}"
+    );
+    ensure!(loads()? == before);
+    ensure_restored(g, &settings)?;
+
+    write("/tmp/sched.toml", "slice-us = 4000\n")?;
+    Run::start(g, &plan)?.expect(g, 0, "The host now runs eevdf")?;
+    ensure_restored(g, &settings)?;
+    g.sh("grep -q 'Umask:.0077' /proc/$(pidof scx_eevdf)/status")?;
+    stop_incumbent(g)
 }
 
 fn disk_full(g: &mut Guest) -> Result<()> {

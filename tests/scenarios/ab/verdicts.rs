@@ -19,7 +19,7 @@ pub fn scenarios() -> Vec<Scenario> {
 
 /// Runs an experiment on a sleeper in /web beside three hogs, and serves the sleeper's lateness to
 /// it as an OpenMetrics histogram.
-fn latency_experiment(g: &Guest, options: &str, words: &str) -> Result<Value> {
+pub fn latency_experiment(g: &Guest, options: &str, words: &str) -> Result<Value> {
     let web = Cgroup::new("web")?;
     let _hogs = task().count(3).hog()?;
     let sleeper = task().cgroup(&web).sleeper()?;
@@ -81,7 +81,7 @@ fn secondary<'a>(report: &'a Value, metric: &str) -> Result<&'a Value> {
 
 fn fdl(g: &mut Guest) -> Result<()> {
     let arms = "--arm kernel --arm 'scx_fdl --rule cgroup=/web:deadline_rr=200us,deadline_wakeup=100us,guaranteed_shares=2048'";
-    let options = format!("{arms} --metric-quantile 0.99 --period 1s --blocks 4");
+    let options = format!("{arms} --metric-quantile 0.99 --period 1s --blocks 6");
     let report = latency_experiment(g, &options, "is better than A (kernel)")?;
     let comparison = &report["comparisons"][0];
     g.expect(

@@ -3,11 +3,11 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use clap::{Args, Parser};
 
 use crate::metrics::source::SourceArgs;
-use crate::plan::{self, Arm, Better, Guard, Plan};
+use crate::plan::{self, Arm, Better, Guard, Metric, Plan};
 use crate::probes::Grouping;
 
 const RUN_EPILOGUE: &str = "\
@@ -56,7 +56,7 @@ pub struct RunArgs {
 #[derive(Args)]
 #[command(next_help_heading = "Plan")]
 pub struct PlanArgs {
-    /// `kernel`, or a scheduler's command line in quotes. Give two or more; the first is the baseline
+    /// `kernel`, `current` or a scheduler's command line, after any /PATH=VALUE to set meanwhile, all in quotes. Give two or more; the first is the baseline
     #[arg(long = "arm", value_name = "ARM", required_unless_present = "resume", requires_all = ["metric", "better"])]
     arms: Vec<Arm>,
     #[command(flatten)]
@@ -64,6 +64,15 @@ pub struct PlanArgs {
     /// Which way the metric should move
     #[arg(long, requires = "arms")]
     better: Option<Better>,
+    /// A further metric: a name, then the options of its source and perhaps --better, all in quotes
+    #[arg(long, value_name = "'NAME OPTIONS'", value_parser = further, requires = "arms")]
+    also: Vec<Metric>,
+    /// Also measure the CPU use and pressure of the cgroups that match, such as '*.slice'
+    #[arg(long = "cgroup", value_name = "GLOB", requires = "arms")]
+    cgroups: Vec<String>,
+    /// Adjust for this metric of --also, which no scheduler can move, such as offered requests
+    #[arg(long, value_name = "NAME", requires = "arms")]
+    covariate: Option<String>,
     /// How many turns each arm gets
     #[arg(long, value_name = "N", default_value_t = 30, requires = "arms")]
     blocks: u32,
@@ -79,7 +88,7 @@ pub struct PlanArgs {
     /// The risk of a wrong verdict, over all arms
     #[arg(long, default_value_t = 0.05, requires = "arms")]
     alpha: f64,
-    /// Stop once every arm is equivalent, better or worse; the intervals are wider to pay for it
+    /// Stop once every arm is better or worse; the intervals are wider to pay for it
     #[arg(long, requires = "arms")]
     stop_early: bool,
     /// Reload the scheduler even if the arms differ only in live settings
@@ -88,7 +97,7 @@ pub struct PlanArgs {
     /// Also measure percentiles of run-queue wait, at a cost in every context switch
     #[arg(long, requires = "arms")]
     wait_percentiles: bool,
-    /// Roll back unless this holds: 'cmd:CMD' succeeds, 'METRIC<N', 'METRIC>N' or 'harm<N%'
+    /// Roll back unless this holds: 'cmd:CMD' succeeds, 'METRIC<N', 'METRIC>N' or '[METRIC:]harm<N%'
     #[arg(long = "guard", value_name = "GUARD", requires = "arms")]
     guards: Vec<Guard>,
     /// How many failed checks in a row trip a guard
@@ -100,6 +109,19 @@ pub struct PlanArgs {
     /// How long a scheduler may take to attach
     #[arg(long, value_name = "TIME", default_value = "60s", value_parser = duration, requires = "arms")]
     load_timeout: Duration,
+}
+
+/// The words of one `--also`.
+#[derive(Parser)]
+#[command(no_binary_name = true, disable_help_flag = true)]
+struct FurtherArgs {
+    name: String,
+    #[command(flatten)]
+    source: SourceArgs,
+    #[arg(long)]
+    better: Option<Better>,
+    #[arg(long, value_parser = duration)]
+    metric_timeout: Option<Duration>,
 }
 
 #[derive(Args)]
@@ -140,6 +162,32 @@ fn duration(text: &str) -> Result<Duration> {
         .context("write a time with its unit, as in 500ms, 60s or 2m")
 }
 
+fn ms(duration: Duration) -> u64 {
+    duration.as_millis().try_into().unwrap_or(u64::MAX)
+}
+
+fn further(text: &str) -> Result<Metric> {
+    const EXAMPLE: &str =
+        "as in 'jobs --metric-cmd \"cat /run/jobs\" --metric-counter --better higher'";
+    let words = shlex::split(text).context("a quote is not closed")?;
+    let args = FurtherArgs::try_parse_from(words).map_err(|error| {
+        let complaint = error.to_string();
+        let complaint = complaint.split("\n\n").next().unwrap_or_default();
+        anyhow!(
+            "{}; write it {EXAMPLE}",
+            complaint.trim_start_matches("error: ")
+        )
+    })?;
+    let source = args.source.source()?;
+    let source = source.with_context(|| format!("give it a source, {EXAMPLE}"))?;
+    Ok(Metric {
+        name: args.name,
+        better: args.better,
+        timeout_ms: ms(args.metric_timeout.unwrap_or(source.usual_timeout())),
+        source,
+    })
+}
+
 fn interval(text: &str) -> Result<Duration> {
     let interval = duration(text)?;
     ensure!(
@@ -156,7 +204,6 @@ impl PlanArgs {
             return Ok(None);
         };
         ensure!(!self.arms.is_empty(), "a metric needs --arm and --better");
-        let ms = |duration: Duration| duration.as_millis().try_into().unwrap_or(u64::MAX);
         let usual_timeout = metric.usual_timeout();
         let plan = Plan {
             arms: self.arms.clone(),
@@ -174,6 +221,9 @@ impl PlanArgs {
             guard_strikes: self.guard_strikes,
             metric_timeout_ms: ms(self.metric_timeout.unwrap_or(usual_timeout)),
             load_timeout_ms: ms(self.load_timeout),
+            also: self.also.clone(),
+            cgroups: self.cgroups.clone(),
+            covariate: self.covariate.clone(),
         };
         Ok(Some(plan))
     }

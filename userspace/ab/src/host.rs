@@ -5,6 +5,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use procfs_core::{CpuInfo, FromRead};
 pub use scx_classics_host::{SchedExt, path};
 
 use crate::results::{Host, Topology};
@@ -31,6 +32,17 @@ pub fn entries(dir: &Path) -> impl Iterator<Item = fs::DirEntry> + use<> {
     fs::read_dir(dir).into_iter().flatten().flatten()
 }
 
+/// The paths that match a shell's pattern, in order.
+pub fn glob(absolute: &str) -> Result<Vec<String>> {
+    let root = path("/").display().to_string();
+    let root = root.trim_end_matches('/');
+    let matches = glob::glob(&format!("{}{absolute}", glob::Pattern::escape(root)))?;
+    let paths = matches
+        .flatten()
+        .map(|path| Some(path.to_str()?.strip_prefix(root)?.into()));
+    Ok(paths.flatten().collect())
+}
+
 /// The folders of all cgroups, the root's first.
 pub fn cgroups() -> Vec<PathBuf> {
     let mut found = vec![path(CGROUPS)];
@@ -55,12 +67,9 @@ fn topology() -> Topology {
         .rev()
         .map(|i| distinct(&format!("cache/index{i}/shared_cpu_list")));
     let nodes = entries(&path("/sys/devices/system/node"));
-    let cpuinfo = read("/proc/cpuinfo").unwrap_or_default();
-    let model = cpuinfo
-        .lines()
-        .find_map(|line| line.strip_prefix("model name")?.split_once(':'));
+    let cpuinfo = CpuInfo::from_file(path("/proc/cpuinfo")).ok();
     Topology {
-        model: model.map(|(_, name)| name.trim().into()),
+        model: cpuinfo.and_then(|info| Some(info.model_name(0)?.into())),
         cpus: cpus.len() as u32,
         cores: distinct("topology/thread_siblings_list"),
         last_level_caches: caches.find(|&count| count > 0).unwrap_or(1),

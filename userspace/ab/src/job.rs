@@ -1,15 +1,33 @@
 //! Work that might hang, kept off the thread that guards the host.
 
 use std::io::Read;
+use std::net::Shutdown;
+use std::os::unix::net::UnixStream;
 use std::process::{Command, ExitStatus, Stdio};
-use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
+use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
 use std::{fmt, thread};
 
 use anyhow::{Context, Result, anyhow, ensure};
 
+use crate::keeper;
 use crate::sys::Tether;
+
+/// The first of these that works runs the commands that give readings. Older versions of dash
+/// have no `pipefail`; with these options bash reads a script as they do.
+const STRICT_SHELLS: [&[&str]; 2] = [
+    &["/bin/sh", "-o", "pipefail", "-c"],
+    &["bash", "--posix", "-O", "xpg_echo", "-o", "pipefail", "-c"],
+];
+static STRICT_SHELL: LazyLock<Option<&[&str]>> = LazyLock::new(|| {
+    STRICT_SHELLS.into_iter().find(|shell| {
+        let trial = Command::new(shell[0]).args(&shell[1..]).arg(":").output();
+        trial.is_ok_and(|output| output.status.success())
+    })
+});
+/// What a shell says of a command that SIGPIPE ended.
+const READER_LEFT: i32 = 141;
 
 /// How much of the end of a command's output is kept.
 const OUTPUT_BYTES: usize = 1 << 20;
@@ -31,7 +49,8 @@ pub struct Job<T> {
     result: Receiver<Result<T>>,
     timeout: Duration,
     started: Instant,
-    tether: Option<Arc<Tether>>,
+    /// Kills what the job started.
+    cancel: Option<Box<dyn Fn() + Send>>,
 }
 
 impl<T: Send + 'static> Job<T> {
@@ -43,11 +62,11 @@ impl<T: Send + 'static> Job<T> {
             result,
             timeout,
             started: Instant::now(),
-            tether: None,
+            cancel: None,
         }
     }
 
-    /// Runs `command` and hands what it printed to `interpret`.
+    /// Runs a program of known manners, and hands what it printed to `interpret`.
     pub fn command(
         mut command: Command,
         timeout: Duration,
@@ -55,20 +74,55 @@ impl<T: Send + 'static> Job<T> {
     ) -> Self {
         let tether = Tether::tie(&mut command).map(Arc::new);
         let ours = tether.as_ref().ok().cloned();
-        let mut job = Self::start(timeout, move || interpret(run(command, &*tether?)?));
-        job.tether = ours;
+        let mut job = Self::start(timeout, move || {
+            let tether = tether?;
+            command.stdin(Stdio::null());
+            // What it left in the background would hold the pipes open.
+            interpret(run(command, || tether.cut())?)
+        });
+        job.cancel = ours.map(|tether| Box::new(move || tether.cut()) as _);
         job
     }
 
-    /// Runs a command line of the user's.
+    /// Runs a command line of the user's that gives a reading. A pipeline fails if any part does,
+    /// unless that part only lost its reader, as to `head`.
     pub fn shell(
         script: &str,
         timeout: Duration,
         interpret: impl FnOnce(Output) -> Result<T> + Send + 'static,
     ) -> Self {
-        let mut command = Command::new("/bin/sh");
-        command.args(["-c", script]);
-        Self::command(command, timeout, interpret)
+        Self::kept(*STRICT_SHELL, script, timeout, |mut output| {
+            if output.status.code() == Some(READER_LEFT) {
+                output.status = ExitStatus::default();
+            }
+            interpret(output)
+        })
+    }
+
+    fn kept(
+        shell: Option<&'static [&str]>,
+        script: &str,
+        timeout: Duration,
+        interpret: impl FnOnce(Output) -> Result<T> + Send + 'static,
+    ) -> Self {
+        let script = script.to_owned();
+        let sockets = UnixStream::pair().map(|(ours, theirs)| (Arc::new(ours), theirs));
+        let ours = sockets.as_ref().ok().map(|sockets| sockets.0.clone());
+        let mut job = Self::start(timeout, move || {
+            let shell = shell.context("/bin/sh has no `set -o pipefail`; install bash")?;
+            let (ours, theirs) = sockets?;
+            let mut output = run(
+                keeper::command(&[shell, &[&script]].concat(), theirs),
+                || (),
+            )?;
+            // Without an answer the keeper itself has failed, and its status says so.
+            if let Some(outcome) = keeper::outcome(&ours) {
+                (output.status, output.took) = outcome;
+            }
+            interpret(output)
+        });
+        job.cancel = ours.map(|ours| Box::new(move || drop(ours.shutdown(Shutdown::Write))) as _);
+        job
     }
 
     /// Waits at most `patience`. A job that has overrun its timeout yields an error.
@@ -92,10 +146,18 @@ impl<T: Send + 'static> Job<T> {
     }
 }
 
+impl Job<()> {
+    /// Runs a command line of the user's that answers yes or no, as the shell's `if` would.
+    pub fn condition(script: &str, timeout: Duration) -> Self {
+        let shell = Some(&["/bin/sh", "-c"][..]);
+        Self::kept(shell, script, timeout, |output| output.success().map(drop))
+    }
+}
+
 impl<T> Drop for Job<T> {
     fn drop(&mut self) {
-        if let Some(tether) = &self.tether {
-            tether.cut();
+        if let Some(cancel) = &self.cancel {
+            cancel();
         }
     }
 }
@@ -139,11 +201,8 @@ pub fn last_line(text: &str) -> Option<&str> {
     Some(&line[..line.floor_char_boundary(300)])
 }
 
-fn run(mut command: Command, tether: &Tether) -> Result<Output> {
-    command
-        .stdin(Stdio::null())
-        .stdout(Stdio::piped())
-        .stderr(Stdio::piped());
+fn run(mut command: Command, after: impl FnOnce()) -> Result<Output> {
+    command.stdout(Stdio::piped()).stderr(Stdio::piped());
     let started = Instant::now();
     let mut child = command
         .spawn()
@@ -153,8 +212,7 @@ fn run(mut command: Command, tether: &Tether) -> Result<Output> {
     let stderr = thread::Builder::new().spawn(|| stderr.map(tail))?;
     let status = child.wait()?;
     let took = started.elapsed();
-    // What it left in the background would hold the pipes open, and run on into the next period.
-    tether.cut();
+    after();
     let [stdout, stderr] =
         [stdout, stderr].map(|reader| reader.join().ok().flatten().unwrap_or_default());
     Ok(Output {
@@ -175,5 +233,5 @@ fn tail(mut pipe: impl Read) -> String {
     {
         kept.drain(..kept.len().saturating_sub(OUTPUT_BYTES));
     }
-    String::from_utf8_lossy(&kept).replace('\u{feff}', "")
+    encoding_rs::UTF_8.decode(&kept).0.into()
 }

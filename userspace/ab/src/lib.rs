@@ -11,12 +11,14 @@ pub mod fuzzing;
 mod histogram;
 mod host;
 mod job;
+mod keeper;
 mod metrics;
 mod plan;
 mod probes;
 mod report;
 mod results;
 mod run;
+mod secrets;
 mod stats;
 mod status;
 mod sys;
@@ -36,6 +38,9 @@ use status::Status;
 
 /// The whole program.
 pub fn main() -> ExitCode {
+    if let Some(status) = keeper::main() {
+        return status;
+    }
     if let Some(status) = scx_classics_manual::generate_if_asked(Cli::command, Vec::new) {
         return status;
     }
@@ -79,7 +84,7 @@ fn report(args: &ReportArgs) -> Result<()> {
         write_page(path, &report::html(&report, &fleet))?;
     }
     let text = if args.json {
-        serde_json::to_string_pretty(&report)? + "\n"
+        secrets::mask(&serde_json::to_string_pretty(&report)?) + "\n"
     } else {
         report::text(&report)
     };

@@ -1,18 +1,29 @@
-//! The system calls that the standard library lacks. All unsafe code is here.
+//! System calls, in the shape in which this program needs them. All unsafe code is here.
 
 use std::fs::File;
 use std::io::{self, PipeReader, PipeWriter, Write};
 use std::os::fd::{AsRawFd, FromRawFd, RawFd};
 use std::os::unix::process::CommandExt;
-use std::process::Command;
-use std::sync::atomic::{AtomicI32, Ordering};
+use std::process::{Child, Command};
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use libbpf_rs::libbpf_sys as perf;
+use nix::sys::mman::{MlockAllFlags, mlockall};
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use nix::sys::signal::{self, Signal};
+use nix::sys::wait::{Id, WaitPidFlag, WaitStatus, waitid};
+use nix::time::ClockId;
+use nix::unistd::{self, Pid};
+use procfs_core::FromRead;
+use procfs_core::process::{Stat, Status};
+use serde::{Deserialize, Serialize};
+use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP, SIGXFSZ};
 
 const F_SETSIG: libc::c_int = 10;
 
-static STOP_SIGNAL: AtomicI32 = AtomicI32::new(0);
+static STOP_SIGNAL: LazyLock<Arc<AtomicUsize>> = LazyLock::new(Arc::default);
 
 fn check(result: libc::c_int) -> io::Result<libc::c_int> {
     if result < 0 {
@@ -23,54 +34,44 @@ fn check(result: libc::c_int) -> io::Result<libc::c_int> {
 }
 
 pub fn effective_uid() -> u32 {
-    // SAFETY: takes no arguments and cannot fail.
-    unsafe { libc::geteuid() }
+    unistd::geteuid().as_raw()
 }
 
 /// Turns the signals that would end this process into [`stop_signal`].
-pub fn catch_signals() {
-    extern "C" fn remember(signal: libc::c_int) {
-        STOP_SIGNAL.store(signal, Ordering::Relaxed);
-    }
-    // Unlike SIG_IGN, a handler is not inherited by the programs that we start.
-    extern "C" fn disregard(_: libc::c_int) {}
-
-    let handle = |signal, handler: extern "C" fn(libc::c_int)| {
-        // SAFETY: both handlers are async-signal-safe.
-        unsafe { libc::signal(signal, handler as libc::sighandler_t) }
-    };
-    for signal in [libc::SIGINT, libc::SIGTERM, libc::SIGQUIT] {
-        handle(signal, remember);
-    }
+pub fn catch_signals() -> io::Result<()> {
     // Under nohup, a lost terminal is no reason to stop.
-    if handle(libc::SIGHUP, remember) == libc::SIG_IGN {
-        handle(libc::SIGHUP, disregard);
+    let status = Status::from_file("/proc/self/status");
+    let nohup = status.is_ok_and(|status| status.sigign >> (SIGHUP - 1) & 1 == 1);
+    for signal in [SIGINT, SIGTERM, SIGQUIT, SIGHUP] {
+        let slot = if signal == SIGHUP && nohup {
+            Arc::default()
+        } else {
+            STOP_SIGNAL.clone()
+        };
+        signal_hook::flag::register_usize(signal, slot, signal as usize)?;
     }
-    // Were it inherited as ignored, the kernel would reap children before their status is read.
-    handle(libc::SIGCHLD, disregard);
-    // Ctrl-Z would leave an arm running unguarded. A file size limit is a full disk like any other.
-    handle(libc::SIGTSTP, disregard);
-    handle(libc::SIGXFSZ, disregard);
+    // Were SIGCHLD inherited as ignored, the kernel would reap children before their status is
+    // read. Ctrl-Z would leave an arm running unguarded. A file size limit is a full disk like any
+    // other. Unlike SIG_IGN, a handler is not inherited by the programs that we start.
+    for signal in [SIGCHLD, SIGTSTP, SIGXFSZ] {
+        signal_hook::flag::register(signal, Arc::default())?;
+    }
+    Ok(())
 }
 
 pub fn stop_signal() -> Option<i32> {
-    Some(STOP_SIGNAL.load(Ordering::Relaxed)).filter(|&signal| signal != 0)
+    Some(STOP_SIGNAL.load(Ordering::Relaxed) as i32).filter(|&signal| signal != 0)
 }
 
 /// Signals a process, or with a negative `pid` a group. One that is gone needs no signal.
-pub fn kill(pid: i32, signal: libc::c_int) {
-    // SAFETY: takes no pointers.
-    unsafe { libc::kill(pid, signal) };
+pub fn kill(pid: i32, signal: Signal) {
+    let _ = signal::kill(Pid::from_raw(pid), signal);
 }
 
 /// Whether a child has ended. It is not reaped, so its id cannot pass to another process.
-pub fn has_exited(child: u32) -> bool {
-    // SAFETY: all zeros is a valid siginfo_t, and waitid fills in its pid only for an exited child.
-    unsafe {
-        let mut info: libc::siginfo_t = std::mem::zeroed();
-        let options = libc::WEXITED | libc::WNOHANG | libc::WNOWAIT;
-        libc::waitid(libc::P_PID, child, &mut info, options) != 0 || info.si_pid() != 0
-    }
+pub fn has_exited(child: &Child) -> bool {
+    let options = WaitPidFlag::WEXITED | WaitPidFlag::WNOHANG | WaitPidFlag::WNOWAIT;
+    waitid(Id::Pid(Pid::from_raw(child.id() as i32)), options) != Ok(WaitStatus::StillAlive)
 }
 
 /// Moves a thread (0 for this one) above every sched_ext policy, or back. What it starts
@@ -89,22 +90,45 @@ pub fn set_realtime(thread: i32, on: bool) -> io::Result<()> {
 
 /// Keeps what is mapped now from being paged out, so that a rollback never waits for the disk.
 pub fn lock_memory() -> io::Result<()> {
-    // SAFETY: takes no pointers.
-    check(unsafe { libc::mlockall(libc::MCL_CURRENT) }).map(drop)
+    Ok(mlockall(MlockAllFlags::MCL_CURRENT)?)
 }
 
 /// How long the machine has been suspended since it booted.
 pub fn time_suspended() -> Duration {
-    let [awake, total] = [libc::CLOCK_MONOTONIC, libc::CLOCK_BOOTTIME].map(|clock| {
-        let mut time = libc::timespec {
-            tv_sec: 0,
-            tv_nsec: 0,
-        };
-        // SAFETY: `time` is valid to write, and both clocks always exist.
-        unsafe { libc::clock_gettime(clock, &mut time) };
-        Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
-    });
+    let [awake, total] = [ClockId::CLOCK_MONOTONIC, ClockId::CLOCK_BOOTTIME]
+        .map(|clock| clock.now().map_or(Duration::ZERO, Duration::from));
     total.saturating_sub(awake)
+}
+
+/// What a process inherits besides its environment, and would otherwise inherit from us.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Heritage {
+    umask: Option<u32>,
+    nice: Option<i32>,
+}
+
+impl Heritage {
+    pub fn of(status: &Status, stat: &Stat) -> Self {
+        Self {
+            umask: status.umask,
+            nice: Some(stat.nice as i32),
+        }
+    }
+
+    /// Running without one of them is better than not running.
+    pub fn bequeath(&self, command: &mut Command) {
+        let Self { umask, nice } = *self;
+        let adopt = move || {
+            // SAFETY: neither takes a pointer.
+            unsafe {
+                let _ = umask.map(|mask| libc::umask(mask));
+                let _ = nice.map(|nice| libc::setpriority(libc::PRIO_PROCESS, 0, nice));
+            }
+            Ok(())
+        };
+        // SAFETY: the closure makes only async-signal-safe calls.
+        unsafe { command.pre_exec(adopt) };
+    }
 }
 
 /// Makes `command` outlive this process and its terminal, in the cgroup whose `cgroup.procs` is
@@ -115,8 +139,7 @@ pub fn set_free(command: &mut Command, cgroup: Option<File>) {
             // Running in the wrong cgroup is better than not running.
             let _ = procs.write(b"0");
         }
-        // SAFETY: takes no arguments.
-        check(unsafe { libc::setsid() }).map(drop)
+        Ok(unistd::setsid().map(drop)?)
     };
     // SAFETY: the closure makes only async-signal-safe calls.
     unsafe { command.pre_exec(detach) };
@@ -168,16 +191,12 @@ impl Tether {
 
 /// Makes room for `more` open files, as far as the hard limit allows.
 pub fn allow_more_files(more: u64) {
-    let mut limit = libc::rlimit {
-        rlim_cur: 0,
-        rlim_max: 0,
-    };
-    // SAFETY: `limit` is valid to read and write.
-    unsafe {
-        if libc::getrlimit(libc::RLIMIT_NOFILE, &mut limit) == 0 {
-            limit.rlim_cur = limit.rlim_cur.saturating_add(more).min(limit.rlim_max);
-            libc::setrlimit(libc::RLIMIT_NOFILE, &limit);
-        }
+    if let Ok((soft, hard)) = getrlimit(Resource::RLIMIT_NOFILE) {
+        let _ = setrlimit(
+            Resource::RLIMIT_NOFILE,
+            soft.saturating_add(more).min(hard),
+            hard,
+        );
     }
 }
 

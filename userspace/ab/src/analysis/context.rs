@@ -7,8 +7,7 @@ use serde::Serialize;
 use super::{Comparison, Fleet};
 use crate::metrics::neutral::WAIT_MEAN;
 use crate::plan::{self, PRIMARY};
-use crate::results::{Method, Outcome, Period, Results};
-use crate::stats::Verdict;
+use crate::results::{Method, Outcome, Period, Results, Settings};
 
 #[derive(Debug, Serialize)]
 pub struct Switching {
@@ -134,7 +133,8 @@ fn settings_that_differ(run: &Results) -> Vec<String> {
                 ));
             }
         }
-        if settings == theirs && run.plan().arms[arm] != run.plan().arms[peer] {
+        let [ours, other] = [arm, peer].map(|arm| &run.plan().arms[arm]);
+        if settings == theirs && ours != other && ours.assignments() == other.assignments() {
             found.push(format!(
                 "{peer_letter} and {letter} had the very same settings in effect."
             ));
@@ -183,20 +183,14 @@ pub fn notes(fleet: &Fleet, comparisons: &[Comparison]) -> Vec<String> {
         notes
     });
     let plan = fleet.plan();
-    for Comparison {
-        letter,
-        verdict,
-        permutation_p_value,
-        ..
-    } in comparisons
-    {
-        let winner = matches!(verdict, Verdict::Better | Verdict::Worse);
-        if winner && permutation_p_value.is_some_and(|p| p > plan.alpha_per_arm()) {
-            notes.push(format!(
-                "A test that assumes no distribution does not confirm the verdict on {letter}; more \
-                 blocks would settle it."
-            ));
-        }
+    let favoured = comparisons.iter().filter(|c| c.verdict.is_favourable());
+    if let Some(blocks @ ..29) = favoured.map(|c| c.estimate.blocks).min() {
+        // A share p of periods is missed with a chance of (1 - p)^blocks.
+        let missed = 1.0 - 0.05f64.powf(1.0 / blocks as f64);
+        notes.push(format!(
+            "{blocks} blocks can miss trouble that strikes fewer than {:.0}% of periods.",
+            100.0 * missed
+        ));
     }
     for arm in 1..plan.arms.len() {
         let effect = fleet
@@ -259,8 +253,8 @@ fn how_it_ended(run: &Results) -> Vec<String> {
         )),
         _ => {}
     }
-    if run.end.as_ref().is_some_and(|end| !end.restored) {
-        notes.push("The scheduler that ran before the experiment was NOT restored.".into());
+    for trip in &run.trips {
+        notes.push(format!("No arm was barred when {}.", trip.detail));
     }
     if run.torn > 0 {
         notes.push(format!(
@@ -290,8 +284,7 @@ fn lost_periods(run: &Results, arm: usize) -> Vec<String> {
     });
     let unread = unread.first().map(|why| {
         format!(
-            "Periods of {letter} without a reading: {} ({why}). Their blocks are left out, which \
-             flatters {letter} if it was the cause.",
+            "Periods of {letter} without a reading: {} ({why}).",
             unread.len()
         )
     });
@@ -312,19 +305,63 @@ fn what_changed_meanwhile(run: &Results) -> Vec<String> {
         notes
             .push("The host's name, kernel or topology changed before the run was resumed.".into());
     }
-    for arm in 0..run.plan().arms.len() {
-        let mut versions = run
-            .periods_of(arm)
-            .map(|period| (&period.ops, &period.settings));
-        if versions
-            .next()
-            .is_some_and(|first| versions.any(|later| later != first))
-        {
-            notes.push(format!(
-                "The version or settings of {} changed during the run.",
-                plan::letter(arm)
-            ));
-        }
-    }
     notes
+}
+
+/// What a run that did not end in order may have left of the host.
+pub fn unrestored(fleet: &Fleet) -> Vec<String> {
+    gather(fleet, |run| {
+        let displaced = run.starts.last().and_then(|start| start.displaced.as_ref());
+        let assigns = run
+            .plan()
+            .arms
+            .iter()
+            .any(|arm| !arm.assignments().is_empty());
+        let cure = "If it was killed, `scx_ab run --resume --out DIR` puts that right.";
+        match &run.end {
+            Some(end) if !end.restored => {
+                vec![format!("The host was NOT restored: {}.", end.detail)]
+            }
+            Some(_) => Vec::new(),
+            None => {
+                let stopped = displaced
+                    .map(|ops| format!("The run stopped {ops}, which is still stopped. {cure}"));
+                let written = assigns.then(|| format!("The run has not ended, so an arm's values in /sys or /proc/sys may still be in effect. {cure}"));
+                stopped.into_iter().chain(written).collect()
+            }
+        }
+    })
+}
+
+/// What an arm was, when it first ran.
+#[derive(Debug, Serialize)]
+pub struct InEffect {
+    pub arm: String,
+    pub letter: char,
+    pub ops: Option<String>,
+    pub settings: Option<Settings>,
+    pub assigned: BTreeMap<String, String>,
+}
+
+pub fn in_effect(fleet: &Fleet) -> Vec<InEffect> {
+    let of_arm = |(arm, name): (usize, &plan::Arm)| {
+        let mut periods = fleet
+            .runs()
+            .flat_map(|run| run.periods().chain(&run.canaries));
+        let period = periods.find(|period| period.arm == arm && period.void.is_none())?;
+        Some(InEffect {
+            arm: name.to_string(),
+            letter: plan::letter(arm),
+            ops: period.ops.clone(),
+            settings: period.settings.clone(),
+            assigned: period.assigned.clone(),
+        })
+    };
+    fleet
+        .plan()
+        .arms
+        .iter()
+        .enumerate()
+        .filter_map(of_arm)
+        .collect()
 }

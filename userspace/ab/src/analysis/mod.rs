@@ -1,16 +1,25 @@
 //! From results to conclusions. The serialised form of [`Report`] is `scx_ab report --json`.
 
+mod assessment;
 mod comparison;
 mod context;
+mod doubts;
+mod evidence;
 mod fleet;
+mod harm;
 #[cfg(test)]
 mod simulation;
 
+use std::collections::BTreeSet;
+
 use serde::Serialize;
 
-pub use comparison::{Assessment, Comparison, Estimate, Secondary};
-pub use context::Switching;
+pub use assessment::Assessment;
+pub use comparison::{Advice, Comparison, Estimate, Further, Secondary};
+pub use context::{InEffect, Switching};
+pub use doubts::{Doubt, early_warnings};
 pub use fleet::Fleet;
+pub use harm::proven_harm;
 
 use crate::plan::Plan;
 use crate::results::Host;
@@ -24,6 +33,13 @@ pub struct Report {
     pub baseline: String,
     pub metric: String,
     pub finished: bool,
+    /// When the first run began, in seconds since 1970.
+    pub began: Option<f64>,
+    /// The versions of this program that took the readings.
+    pub versions: BTreeSet<String>,
+    /// What the runs changed on their hosts and did not put back.
+    pub unrestored: Vec<String>,
+    pub in_effect: Vec<InEffect>,
     pub interval: IntervalKind,
     /// The other arms, in the plan's order.
     pub comparisons: Vec<Comparison>,
@@ -41,6 +57,7 @@ pub struct Report {
 pub enum IntervalKind {
     Fixed,
     Anytime,
+    Repeated,
     AcrossHosts,
 }
 
@@ -51,15 +68,21 @@ impl Report {
             .map(|arm| Comparison::new(fleet, arm))
             .collect();
         correct_secondaries(&mut comparisons, plan.alpha);
+        let starts = || fleet.runs().flat_map(|run| &run.starts);
         Self {
             format: FORMAT,
             baseline: plan.arms[0].to_string(),
             metric: plan.metric.to_string(),
             finished: fleet.runs().all(|run| run.is_finished()),
-            interval: match fleet.hosts() {
-                [host] if host.horizon() == Horizon::Fixed => IntervalKind::Fixed,
-                [_] => IntervalKind::Anytime,
-                _ => IntervalKind::AcrossHosts,
+            began: starts().map(|start| start.time).reduce(f64::min),
+            versions: starts().map(|start| start.version.clone()).collect(),
+            unrestored: context::unrestored(fleet),
+            in_effect: context::in_effect(fleet),
+            interval: match fleet.horizon() {
+                Horizon::Fixed => IntervalKind::Fixed,
+                Horizon::Anytime { .. } => IntervalKind::Anytime,
+                Horizon::Repeated { .. } => IntervalKind::Repeated,
+                Horizon::AcrossHosts => IntervalKind::AcrossHosts,
             },
             differences: context::differences(fleet),
             switching: context::switching(fleet),

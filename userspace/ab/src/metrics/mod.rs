@@ -1,5 +1,6 @@
 //! Turning the edges of a period into one number for each metric.
 
+pub mod cgroup;
 pub mod edge;
 mod http;
 mod ipc;

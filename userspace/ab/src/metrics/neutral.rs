@@ -6,6 +6,7 @@
 use std::time::Instant;
 
 use anyhow::{Context, Error, Result, anyhow, ensure};
+use procfs_core::{CpuPressure, ExplicitSystemInfo, FromRead, FromReadSI, KernelStats, VmStat};
 
 use super::ipc;
 use super::readings::Readings;
@@ -183,8 +184,10 @@ impl Sensors {
             at: Instant::now(),
             wait_ns_and_slices: parse("/proc/schedstat", schedstat),
             busy_and_all_ticks: parse("/proc/stat", ticks),
-            major_faults: parse("/proc/vmstat", |text| number_after(text, "\npgmajfault ")),
-            stalled_us: parse("/proc/pressure/cpu", |text| number_after(text, " total=")),
+            major_faults: parse("/proc/vmstat", major_faults),
+            stalled_us: parse("/proc/pressure/cpu", |text| {
+                Some(CpuPressure::from_read(text.as_bytes()).ok()?.some.total)
+            }),
             tasks: sweep(effort, self.census.as_ref().map_err(copy_of), Census::take),
             hardware: sweep(
                 effort,
@@ -257,40 +260,36 @@ fn parse<T>(file: &str, parser: fn(&str) -> Option<T>) -> Result<T> {
     parser(&host::read(file)?).with_context(|| format!("{file} has an unknown layout"))
 }
 
-fn number_after(text: &str, label: &str) -> Option<u64> {
-    text.split_once(label)?
-        .1
-        .split_whitespace()
-        .next()?
-        .parse()
-        .ok()
-}
-
-fn numbers(line: &str) -> Option<Vec<u64>> {
-    line.split_whitespace()
-        .skip(1)
-        .map(|field| field.parse().ok())
-        .collect()
+fn major_faults(text: &str) -> Option<u64> {
+    let counters = VmStat::from_read(text.as_bytes()).ok()?.0;
+    (*counters.get("pgmajfault")?).try_into().ok()
 }
 
 /// The last two fields of the CPU lines, which the core keeps whatever the sysctl says.
 fn schedstat(text: &str) -> Option<[u64; 2]> {
     let mut cpus = text.lines().filter(|line| line.starts_with("cpu"));
     cpus.try_fold([0u64; 2], |[wait_ns, slices], line| {
-        let fields = numbers(line)?;
+        let field = |n| line.split_whitespace().nth(n)?.parse().ok();
         Some([
-            wait_ns.wrapping_add(*fields.get(7)?),
-            slices.wrapping_add(*fields.get(8)?),
+            wait_ns.wrapping_add(field(8)?),
+            slices.wrapping_add(field(9)?),
         ])
     })
 }
 
 /// Time stolen by a hypervisor is neither busy nor idle.
 fn ticks(text: &str) -> Option<[u64; 2]> {
-    let fields = numbers(text.lines().next()?)?;
-    let [user, nice, system, idle, iowait, irq, softirq] = *fields.first_chunk()?;
-    let busy = user + nice + system + irq + softirq;
-    Some([busy, busy + idle + iowait])
+    // Only ratios of ticks are taken, so their length does not matter.
+    let units = ExplicitSystemInfo {
+        boot_time_secs: 0,
+        ticks_per_second: 100,
+        page_size: 0,
+        is_little_endian: true,
+    };
+    let stats = KernelStats::from_read(text.as_bytes(), &units);
+    let all = stats.ok()?.total;
+    let busy = all.user + all.nice + all.system + all.irq? + all.softirq?;
+    Some([busy, busy + all.idle + all.iowait?])
 }
 
 #[cfg(test)]
@@ -304,10 +303,8 @@ mod tests {
         assert_eq!(schedstat(text), Some([100, 10]));
         assert_eq!(schedstat("cpu0 1 2 3"), None);
         assert_eq!(
-            ticks("cpu  10 1 5 80 2 1 1 50 4 0\ncpu0 1"),
+            ticks("cpu  10 1 5 80 2 1 1 50 4 0\nctxt 1\nbtime 1\nprocesses 1"),
             Some([18, 100])
         );
-        let pressure = "some avg10=1.00 avg60=0.00 avg300=0.00 total=42\nfull avg10=0.00 total=0";
-        assert_eq!(number_after(pressure, " total="), Some(42));
     }
 }

@@ -55,6 +55,10 @@ impl Readings {
         self.missing.insert(name.into(), why);
     }
 
+    pub fn value_or_bound(&self, name: &str) -> Option<f64> {
+        self.values.get(name).or(self.at_least.get(name)).copied()
+    }
+
     pub fn get(&self, name: &str) -> Result<f64, &str> {
         let why = || {
             self.missing

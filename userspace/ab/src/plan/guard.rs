@@ -6,22 +6,29 @@ use std::str::FromStr;
 use anyhow::{Context, Error, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 
-use crate::metrics::neutral;
-
 /// A condition that must hold for the experiment to go on.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
 pub enum Guard {
     /// A shell command that must succeed.
     Command(String),
-    /// A bound on a neutral metric, or on [`PRIMARY`].
+    /// A bound on any metric. The plan knows which there are.
     Limit {
         metric: String,
         below: bool,
         limit: f64,
     },
-    /// The primary metric must not be shown worse than the baseline by this many percent.
-    Harm(f64),
+    /// The metric must not be shown worse than under the baseline by this much.
+    Harm { metric: String, limit_pct: f64 },
+}
+
+impl Guard {
+    pub fn metric(&self) -> Option<&str> {
+        match self {
+            Self::Command(_) => None,
+            Self::Limit { metric, .. } | Self::Harm { metric, .. } => Some(metric),
+        }
+    }
 }
 
 /// What guards and results call the user's metric.
@@ -37,32 +44,28 @@ impl FromStr for Guard {
         }
         let Some((metric, limit)) = text.split_once(['<', '>']) else {
             bail!(
-                "write what must hold, in quotes: 'METRIC<N', 'METRIC>N', 'harm<N%' or 'cmd:CMD'"
+                "write what must hold, in quotes: 'METRIC<N', 'METRIC>N', '[METRIC:]harm<N%' or 'cmd:CMD'"
             );
         };
         let below = text[metric.len()..].starts_with('<');
         let (metric, limit) = (metric.trim(), limit.trim());
-        if metric == "harm" {
+        if let Some(metric) = metric
+            .strip_suffix(":harm")
+            .or((metric == "harm").then_some(PRIMARY))
+        {
             let limit = percentage(limit)?;
             ensure!(
                 below && limit > 0.0,
                 "write the most harm to allow, as in 'harm<5%'"
             );
-            return Ok(Self::Harm(limit));
+            return Ok(Self::Harm {
+                metric: metric.trim().into(),
+                limit_pct: limit,
+            });
         }
-        let known: Vec<_> = neutral::ALL
-            .iter()
-            .map(|m| m.name)
-            .chain([PRIMARY, "harm"])
-            .collect();
-        ensure!(
-            known.contains(&metric),
-            "`{metric}` is none of {}",
-            known.join(", ")
-        );
         let digits = limit
             .strip_suffix('%')
-            .filter(|_| metric.ends_with("_pct"))
+            .filter(|_| metric.ends_with("_pct") || metric.contains('/'))
             .unwrap_or(limit);
         let limit = (digits.parse().ok().filter(|n: &f64| n.is_finite()))
             .with_context(|| format!("`{limit}` is not a plain number in the unit of {metric}"))?;
@@ -85,7 +88,8 @@ impl fmt::Display for Guard {
             } => {
                 write!(f, "{metric}{}{limit}", if *below { '<' } else { '>' })
             }
-            Self::Harm(pct) => write!(f, "harm<{pct}%"),
+            Self::Harm { metric, limit_pct } if metric == PRIMARY => write!(f, "harm<{limit_pct}%"),
+            Self::Harm { metric, limit_pct } => write!(f, "{metric}:harm<{limit_pct}%"),
         }
     }
 }
@@ -112,6 +116,7 @@ mod tests {
             "wait_mean_us<500",
             "primary>-1.5",
             "harm<5%",
+            "batch.slice/cpu:harm<10%",
         ] {
             assert_eq!(text.parse::<Guard>().unwrap().to_string(), text);
         }
@@ -128,7 +133,7 @@ mod tests {
             "harm>5%",
             "primary<5%",
             "primary<NaN",
-            "wait<5",
+            "jobs:harm<5",
         ] {
             assert!(text.parse::<Guard>().is_err(), "{text}");
         }

@@ -1,31 +1,34 @@
 //! What an experiment will do. It is fixed before the first period and stored with the results,
 //! so the serialised form of everything here is part of the results format.
 
+mod arm;
 mod guard;
 
-use std::fmt;
-use std::str::FromStr;
 use std::time::Duration;
 
 use anyhow::{Context, Error, Result, ensure};
 use serde::{Deserialize, Serialize};
 
+pub use arm::{Arm, Assignment};
 pub use guard::{Guard, PRIMARY, percentage};
 
 use crate::job::Job;
 use crate::metrics::edge::Edge;
 use crate::metrics::source::Source;
+use crate::metrics::{cgroup, neutral};
 pub use crate::stats::Better;
 
 /// As many as a plot can tell apart by colour.
 pub const MAX_ARMS: usize = 8;
 pub const MAX_BLOCKS: u32 = 10_000;
+const MAX_FURTHER: usize = 32;
 const MAX_GUARDS: usize = 32;
 const MAX_DURATION_MS: u64 = 7 * 24 * 3600 * 1000;
 /// The kernel's counters advance by ticks, so anything shorter measures rounding.
 const MIN_PERIOD_MS: u64 = 100;
 
-/// The design of an experiment. Results can be pooled only if their plans are equal.
+/// The design of an experiment. Results can be pooled only if their plans are equal in all but
+/// their length.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Plan {
     /// The first is the baseline.
@@ -44,6 +47,15 @@ pub struct Plan {
     pub guard_strikes: u32,
     pub metric_timeout_ms: u64,
     pub load_timeout_ms: u64,
+    /// Further metrics, which show what a gain costs.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub also: Vec<Metric>,
+    /// Globs of the cgroups whose CPU use and pressure are further metrics.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub cgroups: Vec<String>,
+    /// The further metric that the primary one is adjusted for.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub covariate: Option<String>,
 }
 
 impl Plan {
@@ -62,7 +74,7 @@ impl Plan {
             "--blocks must be 2 to {MAX_BLOCKS}"
         );
         ensure!(
-            !self.stop_early || self.blocks >= 10,
+            self.blocks >= self.fewest_blocks(),
             "--stop-early needs --blocks 10 or more"
         );
         for (flag, ms, least) in [
@@ -92,17 +104,97 @@ impl Plan {
             self.guards.len() <= MAX_GUARDS,
             "give at most {MAX_GUARDS} guards"
         );
-        self.metric.validate()
+        self.metric.validate()?;
+        self.validate_further()?;
+        self.guards
+            .iter()
+            .try_for_each(|guard| self.validate_guard(guard))
+    }
+
+    fn validate_further(&self) -> Result<()> {
+        ensure!(
+            self.also.len().max(self.cgroups.len()) <= MAX_FURTHER,
+            "give --also and --cgroup at most {MAX_FURTHER} times each"
+        );
+        for (i, metric @ Metric { name, .. }) in self.also.iter().enumerate() {
+            let plain = |c: char| c.is_ascii_alphanumeric() || "_-.".contains(c);
+            ensure!(
+                name.starts_with(|c: char| c.is_ascii_alphabetic()) && name.chars().all(plain),
+                "--also begins with a name of letters, digits, `_`, `-` and `.`, not `{name}`"
+            );
+            let taken = [PRIMARY, "harm", neutral::WAIT_HISTOGRAM].contains(&&**name)
+                || neutral::find(name).is_some()
+                || self.also[..i].iter().any(|other| other.name == *name);
+            ensure!(!taken, "--also: the name `{name}` is taken");
+            ensure!(
+                (MIN_PERIOD_MS..=MAX_DURATION_MS).contains(&metric.timeout_ms),
+                "--also {name}: --metric-timeout must be {MIN_PERIOD_MS}ms to 7 days"
+            );
+            metric
+                .source
+                .validate()
+                .with_context(|| format!("--also {name}"))?;
+        }
+        if let Some(name) = &self.covariate {
+            let covariate = self.also.iter().find(|metric| metric.name == *name);
+            let covariate = covariate.with_context(|| {
+                format!(
+                    "--covariate names a metric of --also that no scheduler can move; \
+                     give --also '{name} --metric-...'"
+                )
+            })?;
+            ensure!(
+                covariate.source != self.metric && !covariate.source.is_bench(),
+                "the arms influence `{name}`, so it is no covariate; name one such as offered requests"
+            );
+        }
+        Ok(())
+    }
+
+    fn validate_guard(&self, guard: &Guard) -> Result<()> {
+        let metrics = self.metrics();
+        let names = metrics.iter().map(|metric| metric.name.as_str());
+        let known: Vec<_> = neutral::ALL.iter().map(|m| m.name).chain(names).collect();
+        if let Some(metric) = guard.metric() {
+            ensure!(
+                known.contains(&metric)
+                    || (!self.cgroups.is_empty() && cgroup::describe(metric).is_some()),
+                "the guard '{guard}': `{metric}` is none of {}, nor CGROUP/cpu or CGROUP/pressure with --cgroup",
+                known.join(", ")
+            );
+        }
+        if let Guard::Harm { metric, .. } = guard {
+            ensure!(
+                self.better_of(metric).is_some(),
+                "the guard '{guard}' needs a metric of --cgroup, or one of --also with --better"
+            );
+        }
+        Ok(())
+    }
+
+    /// The shortest run of this plan.
+    pub fn fewest_blocks(&self) -> u32 {
+        if self.stop_early { 10 } else { 2 }
+    }
+
+    /// Which way a metric should move, if it has a good way.
+    pub fn better_of(&self, name: &str) -> Option<Better> {
+        let named = self
+            .metrics()
+            .into_iter()
+            .find(|metric| metric.name == name);
+        named.map_or_else(|| Some(cgroup::describe(name)?.1), |metric| metric.better)
     }
 
     /// The user's metrics, the primary first.
     pub fn metrics(&self) -> Vec<Metric> {
-        vec![Metric {
+        let primary = Metric {
             name: PRIMARY.into(),
             source: self.metric.clone(),
             better: Some(self.better),
             timeout_ms: self.metric_timeout_ms,
-        }]
+        };
+        [primary].into_iter().chain(self.also.clone()).collect()
     }
 
     /// Each arm's share of `alpha`, so that all their intervals hold together (Bonferroni).
@@ -110,12 +202,16 @@ impl Plan {
         self.alpha / (self.arms.len() - 1) as f64
     }
 
+    /// The most that is added to a wash-out at random, lest periods lock onto a job of cron's.
+    pub fn jitter_ms(&self) -> u64 {
+        self.washout_ms.min(self.period_ms / 10)
+    }
+
     /// The blocks that `seed` stands for, from block 1.
     pub fn schedule(&self, seed: u64) -> impl Iterator<Item = Block> + use<> {
         let mut rng = fastrand::Rng::with_seed(seed);
         let (arms, washout_ms) = (self.arms.len(), self.washout_ms);
-        // Without jitter, periods could lock onto a job that cron starts every minute.
-        let jitter_ms = washout_ms.min(self.period_ms / 10);
+        let jitter_ms = self.jitter_ms();
         (1..=self.blocks).map(move |number| {
             let mut order: Vec<usize> = (0..arms).collect();
             rng.shuffle(&mut order);
@@ -158,53 +254,6 @@ pub struct Block {
 /// The letter by which reports call an arm.
 pub fn letter(arm: usize) -> char {
     char::from(b'A' + arm as u8)
-}
-
-/// The kernel's own scheduler, or a command line that attaches another.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(try_from = "String", into = "String")]
-pub struct Arm {
-    text: String,
-    words: Vec<String>,
-}
-
-impl Arm {
-    /// The program and its arguments, unless this is the kernel's scheduler.
-    pub fn command(&self) -> Option<&[String]> {
-        (self.words != ["kernel"]).then_some(&self.words)
-    }
-}
-
-impl PartialEq for Arm {
-    fn eq(&self, other: &Self) -> bool {
-        self.words == other.words
-    }
-}
-
-impl FromStr for Arm {
-    type Err = Error;
-
-    fn from_str(text: &str) -> Result<Self> {
-        let words = shlex::split(text).context("a quote is not closed")?;
-        ensure!(
-            !words.is_empty(),
-            "an arm is `kernel` or a scheduler's command line"
-        );
-        ensure!(
-            words[0] != "kernel" || words.len() == 1,
-            "the arm `kernel` takes no arguments"
-        );
-        Ok(Self {
-            text: text.trim().into(),
-            words,
-        })
-    }
-}
-
-impl fmt::Display for Arm {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(&self.text)
-    }
 }
 
 macro_rules! stored_as_text {

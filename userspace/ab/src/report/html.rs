@@ -27,6 +27,11 @@ pub fn html(report: &Report, fleet: &Fleet) -> String {
     for (comparison, arm) in report.comparisons.iter().zip(1..) {
         body += &table(tables::hosts(report, comparison), None);
         let secondaries = comparison.secondary.iter();
+        let further = comparison.further.iter().map(|f| EffectRow {
+            label: f.title.clone(),
+            arm,
+            estimate: &f.estimate,
+        });
         let rows = secondaries.map(|s| EffectRow {
             label: tables::starred(s),
             arm,
@@ -34,10 +39,11 @@ pub fn html(report: &Report, fleet: &Fleet) -> String {
         });
         body += &table(
             tables::metrics(comparison),
-            plots::effects(rows.collect(), None, "change against A"),
+            plots::effects(further.chain(rows).collect(), None, "change against A"),
         );
     }
     body += &table(tables::switching(report), None);
+    body += &table(tables::in_effect(report), None);
     let method = words::method(report)
         .into_iter()
         .map(|(label, value)| tag("dt", label) + &tag("dd", &value));
@@ -62,10 +68,12 @@ pub fn html(report: &Report, fleet: &Fleet) -> String {
 </head>
 <body>
 <h1>{title}</h1>
+{}
 {body}</body>
 </html>
 "#,
-        include_str!("page.css")
+        include_str!("page.css"),
+        tag("small", &words::provenance(report))
     )
 }
 
@@ -89,9 +97,10 @@ fn figure(plot: String, caption: &str) -> String {
 
 fn verdict(report: &Report, comparison: &Comparison) -> String {
     format!(
-        "<section class=\"verdict {}\">{}{}</section>\n",
+        "<section class=\"verdict {}\">{}{}{}</section>\n",
         comparison.verdict.words().replace(' ', "-"),
         tag("h2", &words::headline(report, comparison)),
+        tag("small", &format!("Metric: {}", words::metric(report))),
         all("p", &words::explanation(report, comparison))
     )
 }

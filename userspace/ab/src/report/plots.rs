@@ -11,7 +11,7 @@ const TOP: f64 = 8.0;
 const AXIS_HEIGHT: f64 = 44.0;
 const ROW_HEIGHT: f64 = 26.0;
 const PLOT_BOTTOM: f64 = 260.0;
-const PLOT_LEFT: f64 = 84.0;
+const PLOT_LEFT: f64 = 108.0;
 const PLOT_RIGHT: f64 = WIDTH - 32.0;
 
 /// The class that gives an arm its colour.
@@ -26,8 +26,10 @@ pub struct EffectRow<'a> {
 }
 
 fn shortened(label: &str) -> String {
+    // A password is known by what follows it, so it is masked before the cut.
+    let label = words::printable(label);
     if label.chars().count() <= 36 {
-        label.into()
+        label
     } else {
         label.chars().take(35).chain(['…']).collect()
     }
@@ -132,7 +134,7 @@ pub fn timeline(run: &Results) -> Option<String> {
         x.ticks(),
         &format!("{unit} since the first period"),
     );
-    svg.y_axis(y, x, y.ticks());
+    svg.y_axis(y, x, y.ticks(), &shortened(&run.plan().metric.to_string()));
     svg.text("end", (x.from - 8.0, TOP + 5.0), "arm");
     let point = |period: &Period| Some((x.pixel(when(period, 0.5)), y.pixel(value(period)?)));
     for arm in 0..run.plan().arms.len() {
@@ -223,6 +225,7 @@ pub fn tails(arms: &[Histogram], label: fn(f64) -> String, axis_title: &str) -> 
         y.multiples(1.0)
             .map(|power| (power, share(power)))
             .collect(),
+        "share above that value",
     );
     for (arm, curve) in curves.iter().enumerate() {
         svg.line(

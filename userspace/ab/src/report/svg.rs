@@ -141,7 +141,12 @@ impl Svg {
         self.text("middle", ((x.from + x.to) / 2.0, bottom + 32.0), title);
     }
 
-    pub fn y_axis(&mut self, y: Axis, x: Axis, ticks: Vec<(f64, String)>) {
+    pub fn y_axis(&mut self, y: Axis, x: Axis, ticks: Vec<(f64, String)>, title: &str) {
+        self.0 += &format!(
+            r#"<text text-anchor="middle" transform="translate(16 {:.1}) rotate(-90)">{}</text>"#,
+            (y.from + y.to) / 2.0,
+            escape(title)
+        );
         for (value, label) in ticks {
             self.line("grid", [(x.from, y.pixel(value)), (x.to, y.pixel(value))]);
             self.text("end", (x.from - 8.0, y.pixel(value)), &label);

@@ -1,7 +1,10 @@
 //! The tables that the text and the page share.
 
+use std::collections::BTreeSet;
+
 use super::words;
-use crate::analysis::{Comparison, Estimate, Report, Secondary};
+use crate::analysis::{Comparison, Estimate, InEffect, Report, Secondary};
+use crate::metrics::cgroup;
 use crate::results::Method;
 
 /// The first row is the heading and the first column names the rows. The rest are figures.
@@ -30,8 +33,18 @@ fn heading(first: &str, comparison: &Comparison) -> Vec<String> {
 fn row(name: String, estimate: &Estimate) -> Vec<String> {
     vec![
         name,
-        or_dash(estimate.baseline_mean.map(words::number)),
-        or_dash(estimate.arm_mean.map(words::number)),
+        or_dash(
+            estimate
+                .baseline_typical
+                .or(estimate.baseline_mean)
+                .map(words::number),
+        ),
+        or_dash(
+            estimate
+                .arm_typical
+                .or(estimate.arm_mean)
+                .map(words::number),
+        ),
         or_dash(estimate.effect_pct.map(words::percent)),
         or_dash(words::interval(estimate)),
     ]
@@ -50,7 +63,22 @@ pub fn metrics(comparison: &Comparison) -> Option<Table> {
         heading("metric", comparison),
         row("primary".into(), &comparison.estimate),
     ];
-    let mut footnotes = Vec::new();
+    let mut footnotes = vec![
+        "Levels are typical periods: geometric means, unless a reading was zero or less.".into(),
+    ];
+    for further in &comparison.further {
+        let unit = if cgroup::describe(&further.metric).is_some() {
+            " (%)"
+        } else {
+            ""
+        };
+        rows.push(row(format!("{}{unit}", further.title), &further.estimate));
+        let flaws = further
+            .doubts
+            .iter()
+            .filter(|doubt| !doubt.yields_to_more_blocks());
+        footnotes.extend(flaws.map(|doubt| format!("{}: {}", further.title, doubt.detail)));
+    }
     if comparison
         .secondary
         .iter()
@@ -135,9 +163,49 @@ pub fn switching(report: &Report) -> Option<Table> {
     })
 }
 
+/// Every arm's scheduler, settings and assignments, side by side.
+pub fn in_effect(report: &Report) -> Option<Table> {
+    let arms = &report.in_effect;
+    let row = |name: &str, cell: &dyn Fn(&InEffect) -> Option<String>| {
+        let cells = arms.iter().map(|arm| or_dash(cell(arm)));
+        [name.to_owned()].into_iter().chain(cells).collect()
+    };
+    let mut rows = vec![
+        row("arm", &|arm| Some(arm.letter.to_string())),
+        row("scheduler", &|arm| {
+            Some(arm.ops.clone().unwrap_or("the kernel's".into()))
+        }),
+    ];
+    let settings = arms
+        .iter()
+        .flat_map(|arm| &arm.settings)
+        .flat_map(|s| s.keys());
+    for name in settings.collect::<BTreeSet<_>>() {
+        rows.push(row(name, &|arm| {
+            Some(arm.settings.as_ref()?.get(name)?.to_string())
+        }));
+    }
+    for path in arms
+        .iter()
+        .flat_map(|arm| arm.assigned.keys())
+        .collect::<BTreeSet<_>>()
+    {
+        rows.push(row(path, &|arm| arm.assigned.get(path).cloned()));
+    }
+    (!arms.is_empty()).then(|| Table {
+        title: "What was in effect".into(),
+        rows,
+        footnotes: arms
+            .iter()
+            .map(|arm| format!("{}: {}", arm.letter, arm.arm))
+            .collect(),
+    })
+}
+
 /// The lists that follow the tables, each under its title.
 pub fn lists(report: &Report) -> impl Iterator<Item = (&'static str, &[String])> {
     let lists = [
+        ("The host is not as it was", &report.unrestored[..]),
         ("Take care", &report.notes[..]),
         (
             "What else differed between the arms",

@@ -1,8 +1,9 @@
 //! Reading and appending to `results.jsonl`.
 
+use std::env;
 use std::fs::{self, File, OpenOptions};
-use std::io::{BufRead, BufReader, ErrorKind, Read, Write};
-use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
+use std::io::{self, BufRead, BufReader, ErrorKind, Read, Write};
+use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt, fchown};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
@@ -14,6 +15,34 @@ const FILE_NAME: &str = "results.jsonl";
 /// A record with histograms takes about 10 kB.
 const MAX_LINE_BYTES: u64 = 16 << 20;
 
+/// The person who became root to run this.
+fn invoker() -> Option<u32> {
+    let uid = ["SUDO_UID", "PKEXEC_UID"]
+        .into_iter()
+        .find_map(|name| env::var(name).ok());
+    uid?.parse().ok().filter(|_| sys::effective_uid() == 0)
+}
+
+/// Commands and their output can hold secrets, so the file is for the person who runs this alone.
+fn create_private(path: &Path) -> io::Result<File> {
+    let file = File::options()
+        .append(true)
+        .create_new(true)
+        .mode(0o600)
+        .open(path)?;
+    // Where it cannot be given away, as on a root-squashed share, it is read with sudo.
+    let _ = fchown(&file, invoker(), None);
+    Ok(file)
+}
+
+/// Opens a log to append to. A new one is as private as the results.
+pub fn open_log(path: &Path) -> io::Result<File> {
+    create_private(path).or_else(|error| match error.kind() {
+        ErrorKind::AlreadyExists => File::options().append(true).open(path),
+        _ => Err(error),
+    })
+}
+
 /// Reads the results in a folder, or in the file itself.
 pub fn read(path: &Path) -> Result<Results> {
     let path = if path.is_dir() {
@@ -23,7 +52,7 @@ pub fn read(path: &Path) -> Result<Results> {
     };
     let file = File::open(path).with_context(|| {
         format!(
-            "cannot read {}; name a folder that `scx_ab run --out` wrote",
+            "cannot read {}; name a folder that `scx_ab run --out` wrote, as the user who ran it",
             path.display()
         )
     })?;
@@ -50,10 +79,8 @@ pub fn parse(file: impl Read) -> Result<Results> {
         );
         // After a power cut, the rest of the last disk block reads as zeros.
         while bytes.pop_if(|byte| [0, b'\n'].contains(byte)).is_some() {}
-        let line = bytes
-            .strip_prefix("\u{feff}".as_bytes())
-            .unwrap_or(&bytes)
-            .trim_ascii();
+        let text = encoding_rs::UTF_8.decode_with_bom_removal(&bytes).0;
+        let line = text.trim_ascii().as_bytes();
         if line.is_empty() {
             continue;
         }
@@ -121,13 +148,7 @@ impl Journal {
     pub fn create(dir: &Path, header: Header) -> Result<Self> {
         let path = dir.join(FILE_NAME);
         let file = fs::create_dir_all(dir)
-            .and_then(|()| {
-                OpenOptions::new()
-                    .append(true)
-                    .create_new(true)
-                    .mode(0o644)
-                    .open(&path)
-            })
+            .and_then(|()| create_private(&path))
             .with_context(|| format!("cannot create {}", path.display()))?;
         let mut journal = Self {
             file,
@@ -159,9 +180,10 @@ impl Journal {
         };
         let metadata = file.metadata()?;
         ensure!(
-            metadata.uid() == sys::effective_uid() && metadata.mode() & 0o022 == 0,
+            [Some(sys::effective_uid()), invoker()].contains(&Some(metadata.uid()))
+                && metadata.mode() & 0o022 == 0,
             "{} names commands to run, and another user can write to it; check its plan, then \
-             make it yours with mode 644",
+             make it yours with mode 600",
             path.display()
         );
         let results = parse(&file).with_context(|| path.display().to_string())?;

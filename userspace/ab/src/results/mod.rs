@@ -2,6 +2,7 @@
 
 mod file;
 mod record;
+mod upgrade;
 
 use std::collections::BTreeMap;
 
@@ -9,10 +10,10 @@ use anyhow::{Result, bail, ensure};
 
 #[cfg(fuzzing)]
 pub use file::parse;
-pub use file::{Journal, read};
+pub use file::{Journal, open_log, read};
 pub use record::{
     Cause, End, FORMAT, Failure, Header, Host, Method, Outcome, Period, Record, Settings, Start,
-    Topology, now,
+    Topology, Trip, now,
 };
 
 use crate::plan::Plan;
@@ -27,10 +28,13 @@ pub struct Results {
     /// The periods of each block, in the order in which they ran.
     blocks: BTreeMap<u32, Vec<Period>>,
     pub failures: Vec<Failure>,
+    pub trips: Vec<Trip>,
     /// How the last stretch ended, unless it crashed or is still running.
     pub end: Option<End>,
     /// Lines that a crash or a full disk cut short.
     pub torn: u32,
+    last_arm: usize,
+    upgrade: upgrade::Upgrade,
 }
 
 impl Results {
@@ -43,6 +47,9 @@ impl Results {
             failures: Vec::new(),
             end: None,
             torn: 0,
+            trips: Vec::new(),
+            last_arm: 0,
+            upgrade: Default::default(),
         }
     }
 
@@ -55,8 +62,9 @@ impl Results {
         self.starts.first().map(|start| &start.host)
     }
 
-    pub fn add(&mut self, record: Record) -> Result<()> {
+    pub fn add(&mut self, mut record: Record) -> Result<()> {
         if let Record::Period(Period { arm, block, .. })
+        | Record::Trip(Trip { arm, block, .. })
         | Record::Failure(Failure { arm, block, .. }) = record
         {
             let plan = self.plan();
@@ -64,6 +72,10 @@ impl Results {
                 arm < plan.arms.len() && block <= plan.blocks,
                 "it is not in the plan"
             );
+        }
+        if let Record::Period(period) = &mut record {
+            period.previous = std::mem::replace(&mut self.last_arm, period.arm);
+            self.upgrade.apply(&self.header.plan, &mut period.readings);
         }
         match record {
             Record::Header(_) => bail!("a second header; keep each experiment in its own folder"),
@@ -83,6 +95,7 @@ impl Results {
                 block.push(period);
             }
             Record::Failure(failure) => self.failures.push(failure),
+            Record::Trip(trip) => self.trips.push(trip),
             Record::End(end) => self.end = Some(end),
             Record::Unknown => {}
         }
@@ -143,23 +156,28 @@ impl Results {
             .filter(move |period| period.arm == arm && period.void.is_none())
     }
 
-    /// The readings of `metric` in each block that has one for both the baseline and `arm`.
+    /// The blocks that count.
+    pub fn sound_blocks(&self) -> impl Iterator<Item = &[Period]> {
+        let blocks = self.blocks.values().map(Vec::as_slice);
+        blocks.filter(|block| block.iter().all(|p| p.void.is_none()))
+    }
+
+    /// The baseline's period and `arm`'s, in each block that counts and has both.
+    pub fn duels(&self, arm: usize) -> impl Iterator<Item = [&Period; 2]> {
+        self.sound_blocks().filter_map(move |block| {
+            let of = |arm| block.iter().find(|period| period.arm == arm);
+            Some([of(0)?, of(arm)?])
+        })
+    }
+
+    /// What `value` makes of those periods, where it makes something of both.
+    pub fn pairs_by(&self, arm: usize, value: impl Fn(&Period) -> Option<f64>) -> Pairs {
+        let pairs = self.duels(arm);
+        Pairs(pairs.filter_map(|[a, b]| value(a).zip(value(b))).collect())
+    }
+
+    /// A reading that went off its scale stands at its bound.
     pub fn pairs(&self, arm: usize, metric: &str) -> Pairs {
-        let sound = self
-            .blocks
-            .values()
-            .filter(|block| block.iter().all(|p| p.void.is_none()));
-        let pairs = sound.filter_map(|block| {
-            let value = |arm| {
-                block
-                    .iter()
-                    .find(|p| p.arm == arm)?
-                    .readings
-                    .get(metric)
-                    .ok()
-            };
-            Some((value(0)?, value(arm)?))
-        });
-        Pairs(pairs.collect())
+        self.pairs_by(arm, |period| period.readings.value_or_bound(metric))
     }
 }

@@ -28,6 +28,7 @@ pub enum Record {
     Start(Start),
     Period(Period),
     Failure(Failure),
+    Trip(Trip),
     End(End),
     #[serde(other)]
     Unknown,
@@ -92,6 +93,15 @@ pub struct Period {
     /// Whether it scheduled only tasks that had asked for it.
     pub partial: bool,
     pub settings: Option<Settings>,
+    /// The settings that nobody chose, which may rightly differ from host to host.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub defaults: Vec<String>,
+    /// What the files that the arm wrote to then read.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub assigned: BTreeMap<String, String>,
+    /// The arm that ran just before. The order of the records holds it.
+    #[serde(skip)]
+    pub previous: usize,
     /// In canary periods: what the scheduler's `check` said this host would lose.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub check: Option<Vec<String>>,
@@ -130,6 +140,16 @@ pub struct Failure {
     pub block: u32,
     pub arm: usize,
     pub cause: Cause,
+    pub detail: String,
+}
+
+/// A guard tripped, and no arm could be shown to be the cause.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Trip {
+    pub time: f64,
+    pub block: u32,
+    /// The suspect: the last arm under which the guard had held.
+    pub arm: usize,
     pub detail: String,
 }
 

@@ -3,12 +3,15 @@
 use std::time::{Duration, Instant};
 
 use super::console::Console;
+use super::forecast;
+use super::guards::Tripped;
 use super::rig::{Rig, Turn};
 use super::stop::Stop;
-use crate::analysis::{Assessment, Fleet};
+use crate::analysis::{Assessment, Fleet, early_warnings};
 use crate::plan::{self, PRIMARY, Plan};
 use crate::report::words;
-use crate::results::{self, Failure, Journal, Outcome, Period, Record};
+use crate::results::{self, Cause, Failure, Journal, Outcome, Period, Record, Trip};
+use crate::stats::fewest_blocks;
 
 pub struct Experiment<'a> {
     pub rig: Rig<'a>,
@@ -36,11 +39,22 @@ impl Experiment<'_> {
         }
         // An A/A calibration is to show the noise that reloading adds, too.
         let calibration = arms.iter().all(|&arm| plan.arms[arm] == plan.arms[0]);
-        if !plan.reload && !calibration && self.rig.try_leases(&arms) {
+        let leases = !plan.reload && !calibration && self.rig.try_leases(&arms);
+        if leases {
             self.console.say(
                 "The arms differ only in live settings, so they switch without a reload.".into(),
             );
         }
+        let fewest = fewest_blocks(plan.alpha_per_arm());
+        if (plan.blocks as usize) < fewest {
+            self.console
+                .say(format!("Warning: a verdict takes {fewest} blocks or more."));
+        }
+        let left = forecast::after_canaries(&self.journal.results, leases);
+        self.console.say(format!(
+            "The blocks will take about {}.",
+            words::duration(left)
+        ));
         Ok(())
     }
 
@@ -51,7 +65,14 @@ impl Experiment<'_> {
         );
         let began = Instant::now();
         let schedule = plan.schedule(self.journal.results.header.seed.into());
+        let mut warned = Vec::new();
         for (block, nth) in schedule.skip(done as usize).zip(1..) {
+            for doubt in early_warnings(&self.journal.results) {
+                if !warned.contains(&doubt.kind) {
+                    warned.push(doubt.kind);
+                    self.console.say(format!("Warning: {}", doubt.detail));
+                }
+            }
             for &arm in block.order.iter().filter(|arm| arms.contains(arm)) {
                 self.period(block.number, arm, block.washout)?;
             }
@@ -87,7 +108,12 @@ impl Experiment<'_> {
             change: None,
         };
         let period = self.rig.period(turn);
-        let period = period.map_err(|stop| self.blame(block, arm, stop))?;
+        let period = period.map_err(|stop| match (stop, self.rig.guards.tripped) {
+            (Stop::Failed(Cause::Guard, why), Some(tripped)) => {
+                self.inquire(block, arm, tripped, why)
+            }
+            (stop, _) => self.blame(block, arm, stop),
+        })?;
         self.journal.append(Record::Period(period.clone()))?;
 
         if period.void.is_none() {
@@ -103,6 +129,48 @@ impl Experiment<'_> {
         Ok(period)
     }
 
+    /// Bars the arm under which a guard tripped, unless the fault proves to lie elsewhere.
+    fn inquire(&mut self, block: u32, arm: usize, tripped: Tripped, why: String) -> Stop {
+        // An inquiry that is cut short clears nobody.
+        let alibi = match self.alibi(arm, tripped) {
+            Ok(Some(alibi)) => alibi,
+            Ok(None) | Err(_) => return self.blame(block, arm, Stop::guard(why)),
+        };
+        let suspect = tripped.inherited_from.unwrap_or(arm);
+        let detail = format!(
+            "a guard tripped under {} ({why}), but {alibi}; it last held under {}",
+            plan::letter(arm),
+            plan::letter(suspect)
+        );
+        let recorded = self.journal.append(Record::Trip(Trip {
+            time: results::now(),
+            block,
+            arm: suspect,
+            detail: detail.clone(),
+        }));
+        recorded.map_or_else(Stop::from, |()| {
+            Stop::guard(format!("{detail}. No arm is barred"))
+        })
+    }
+
+    fn alibi(&mut self, arm: usize, tripped: Tripped) -> Result<Option<&'static str>, Stop> {
+        let (guard, inherited) = (tripped.guard, tripped.inherited_from.is_some());
+        if arm == 0 && !inherited {
+            return Ok(None);
+        }
+        self.console.say(format!(
+            "A guard tripped under {}; checking it under A.",
+            plan::letter(arm)
+        ));
+        let washout = Duration::from_millis(self.journal.results.plan().washout_ms);
+        if !self.rig.recheck(guard, 0, washout, true)? {
+            return Ok(Some("it goes on failing under the baseline"));
+        }
+        // The host may have recovered for the time that has passed, and not for the change of arm.
+        let cleared = inherited && (arm == 0 || self.rig.recheck(guard, arm, washout, false)?);
+        Ok(cleared.then_some("it held under that arm once the host had recovered"))
+    }
+
     /// Records a failure against its arm, which bars the arm for good. The kernel's scheduler is
     /// never barred, since there is nothing safer to fall back on.
     fn blame(&mut self, block: u32, arm: usize, stop: Stop) -> Stop {
@@ -110,7 +178,7 @@ impl Experiment<'_> {
             return stop;
         };
         let summary = format!("{} {}: {detail}", plan::letter(arm), cause.words());
-        if self.journal.results.plan().arms[arm].command().is_some()
+        if !self.rig.is_bare(arm)
             && let Err(error) = self.journal.append(Record::Failure(Failure {
                 time: results::now(),
                 block,

@@ -1,89 +1,92 @@
-//! The conditions that the user wants kept, and how often each arm has broken them in a row.
+//! The conditions that the user wants kept, and how often each arm has broken them.
 
+use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 
+use crate::analysis::proven_harm;
 use crate::job::Job;
+use crate::metrics::cgroup;
 use crate::metrics::neutral::{self, Effort, Sensors, Snapshot};
 use crate::metrics::readings::Readings;
 use crate::plan::{Better, Guard, PRIMARY, Plan};
 use crate::report::words;
 use crate::results::Results;
-use crate::stats::{Effect, Horizon};
 
 const INTERVAL: Duration = Duration::from_secs(1);
 const COMMAND_TIMEOUT: Duration = Duration::from_secs(10);
+/// A limit that is judged once a period trips if it fails this often: in one period of so many.
+const PERIODS_PER_STRIKE: usize = 3;
 
-/// An `Err` is a trip, with its explanation.
+/// An `Err` is a failure or a trip, with its explanation.
 type Check = Result<(), String>;
 
-/// Failures in a row, by arm, so that a healthy turn of one arm does not excuse another.
-struct Strikes {
-    counts: Vec<u32>,
-    limit: u32,
+/// A failed check.
+#[derive(Clone, Copy)]
+struct Strike {
+    /// The arm before, if the guard has not held since its turn. The baseline is above suspicion.
+    inherited_from: Option<usize>,
 }
 
-impl Strikes {
-    fn new(plan: &Plan) -> Self {
-        Self {
-            counts: vec![0; plan.arms.len()],
-            limit: plan.guard_strikes,
-        }
-    }
-
-    fn record(&mut self, arm: usize, check: Check) -> Check {
-        self.counts[arm] = if check.is_ok() {
-            0
-        } else {
-            self.counts[arm] + 1
-        };
-        match check {
-            Err(why) if self.counts[arm] >= self.limit => Err(why),
-            _ => Ok(()),
-        }
-    }
+/// Which guard tripped, and whether another arm may have left the host that way.
+#[derive(Clone, Copy)]
+pub struct Tripped {
+    pub guard: usize,
+    pub inherited_from: Option<usize>,
 }
 
 struct Watched {
     guard: Guard,
-    strikes: Strikes,
+    /// The latest checks, by arm, so that a healthy turn of one arm does not excuse another.
+    checks: Vec<VecDeque<Option<Strike>>>,
+    /// How many times in a row it has held in this period, and whether it has at all.
+    passes: u32,
+    has_held: bool,
     running: Option<Job<()>>,
 }
 
 impl Watched {
-    fn record(&mut self, arm: usize, check: Check) -> Check {
-        let times = words::count(self.strikes.limit.into(), "time");
-        self.strikes
-            .record(arm, check)
-            .map_err(|why| format!("'{}' failed {times} in a row: {why}", self.guard))
+    fn is_per_period(&self) -> bool {
+        matches!(&self.guard, Guard::Limit { metric, .. } if neutral::find(metric).is_none())
     }
 
-    /// Judges a limit, if `readings` are of the kind that it bounds.
-    fn judge(&mut self, arm: usize, readings: &Readings, primary: bool) -> Check {
+    /// A limit holds only if the reading shows that it does.
+    fn judge(&self, readings: &Readings) -> Option<Check> {
         let Guard::Limit {
             metric,
             below,
             limit,
         } = &self.guard
         else {
-            return Ok(());
+            return None;
         };
-        if primary != (metric == PRIMARY) {
-            return Ok(());
-        }
-        let check = match readings.get(metric) {
-            Ok(value) if (*below && value < *limit) || (!below && value > *limit) => Ok(()),
-            Ok(value) => Err(format!("it was {}", words::number(value))),
-            Err(why) => Err(format!("there was no reading, because {why}")),
-        };
-        self.record(arm, check)
+        Some(
+            match (readings.get(metric), readings.at_least.get(metric)) {
+                (Ok(value), _) if (*below && value < *limit) || (!below && value > *limit) => {
+                    Ok(())
+                }
+                (Ok(value), _) => Err(format!("it was {}", words::number(value))),
+                (_, Some(bound)) if !below && bound >= limit => Ok(()),
+                (Err(why), Some(bound)) => {
+                    Err(format!("it was over {}: {why}", words::number(*bound)))
+                }
+                (Err(why), None) => Err(format!("there was no reading, because {why}")),
+            },
+        )
     }
 }
 
 pub struct Guards {
     watched: Vec<Watched>,
-    unread: Strikes,
+    strikes: usize,
+    /// By arm: the periods in a row without a sign of life from the primary metric.
+    silences: Vec<usize>,
+    /// The arms of this period and of the one before.
+    arms: [usize; 2],
+    /// Whether failures are only noted.
+    patient: bool,
+    pub tripped: Option<Tripped>,
     timeout: Duration,
     /// What the limits on neutral metrics take to read, if there are any.
     effort: Option<Effort>,
@@ -93,18 +96,24 @@ pub struct Guards {
     checked: bool,
 }
 
-fn start(command: &str, timeout: Duration) -> Job<()> {
-    Job::shell(command, timeout, |output| output.success().map(drop))
-}
-
 impl Guards {
     /// Refuses guards that could never pass, so that no arm is blamed for them.
     pub fn new(plan: &Plan, sensors: &Sensors) -> Result<Self> {
         let timeout = COMMAND_TIMEOUT.min(Duration::from_millis(plan.metric_timeout_ms));
         let mut effort = None;
+        let of_cgroups = cgroup::check(&plan.cgroups)?;
         for guard in &plan.guards {
+            if let Some(metric) = guard
+                .metric()
+                .filter(|name| cgroup::describe(name).is_some())
+            {
+                ensure!(
+                    of_cgroups.iter().any(|name| name == metric),
+                    "the guard '{guard}' names a cgroup that no --cgroup matches"
+                );
+            }
             if let Guard::Command(command) = guard {
-                start(command, timeout)
+                Job::condition(command, timeout)
                     .wait()
                     .with_context(|| format!("the guard '{guard}' fails already"))?;
             } else if let Guard::Limit { metric, .. } = guard
@@ -123,11 +132,17 @@ impl Guards {
             watched: watched
                 .map(|guard| Watched {
                     guard,
-                    strikes: Strikes::new(plan),
+                    checks: vec![VecDeque::new(); plan.arms.len()],
+                    passes: 0,
+                    has_held: false,
                     running: None,
                 })
                 .collect(),
-            unread: Strikes::new(plan),
+            strikes: plan.guard_strikes as usize,
+            silences: vec![0; plan.arms.len()],
+            arms: [0; 2],
+            patient: false,
+            tripped: None,
             timeout,
             effort,
             last_round: Instant::now(),
@@ -136,8 +151,74 @@ impl Guards {
         })
     }
 
-    pub fn begin_period(&mut self, sensors: &Sensors) {
+    /// Trips once the guard has its strikes: in a row, or for a limit that is judged once a
+    /// period, within a few periods.
+    fn record(&mut self, guard: usize, arm: usize, check: Check) -> Check {
+        let (watched, limit) = (&mut self.watched[guard], self.strikes);
+        watched.passes = if check.is_ok() { watched.passes + 1 } else { 0 };
+        watched.has_held |= check.is_ok();
+        let before = Some(self.arms[1]).filter(|before| ![0, arm].contains(before));
+        let strike = Strike {
+            inherited_from: before.filter(|_| !watched.has_held),
+        };
+        let memory = limit
+            * if watched.is_per_period() {
+                PERIODS_PER_STRIKE
+            } else {
+                1
+            };
+        let checks = &mut watched.checks[arm];
+        checks.push_front(check.is_err().then_some(strike));
+        checks.truncate(memory);
+        let Err(why) = check else { return Ok(()) };
+        let strikes = checks.iter().flatten();
+        if self.patient || strikes.clone().count() < limit {
+            return Ok(());
+        }
+        let alike = strikes
+            .clone()
+            .all(|s| s.inherited_from == strike.inherited_from);
+        self.tripped = Some(Tripped {
+            guard,
+            inherited_from: strike.inherited_from.filter(|_| alike),
+        });
+        let within = if checks.iter().take(limit).all(Option::is_some) {
+            "a row".into()
+        } else {
+            words::count(checks.len() as u64, "period")
+        };
+        let times = words::count(limit as u64, "time");
+        Err(format!(
+            "'{}' failed {times} in {within}: {why}",
+            watched.guard
+        ))
+    }
+
+    pub fn is_per_period(&self, guard: usize) -> bool {
+        self.watched[guard].is_per_period()
+    }
+
+    /// How many times in a row the guard has held in this period.
+    pub fn passes(&self, guard: usize) -> u32 {
+        self.watched[guard].passes
+    }
+
+    /// Forgets all strikes. The experiment ends after its rechecks, so `patient` can stay.
+    pub fn begin_recheck(&mut self, patient: bool) {
+        self.patient = patient;
+        let checks = self
+            .watched
+            .iter_mut()
+            .flat_map(|watched| &mut watched.checks);
+        checks.for_each(VecDeque::clear);
+    }
+
+    pub fn begin_period(&mut self, arm: usize, sensors: &Sensors) {
         self.abandon();
+        (self.arms, self.tripped) = ([arm, self.arms[0]], None);
+        for watched in &mut self.watched {
+            (watched.passes, watched.has_held) = (0, false);
+        }
         self.last_round = Instant::now();
         self.last_snapshot = self.effort.map(|effort| sensors.snapshot(effort));
         self.checked = false;
@@ -153,14 +234,15 @@ impl Guards {
     /// Collects finished commands, and starts a round of checks if one is due. While a period is
     /// `ending`, none is due unless the period was too short to have had one.
     pub fn poll(&mut self, arm: usize, sensors: &Sensors, ending: bool) -> Check {
-        for watched in &mut self.watched {
+        for guard in 0..self.watched.len() {
+            let watched = &mut self.watched[guard];
             if let Some(result) = watched
                 .running
                 .as_ref()
                 .and_then(|job| job.poll(Duration::ZERO))
             {
                 watched.running = None;
-                watched.record(arm, result.map_err(|why| format!("{why:#}")))?;
+                self.record(guard, arm, result.map_err(|why| format!("{why:#}")))?;
             }
         }
         let due = if ending {
@@ -180,25 +262,29 @@ impl Guards {
         self.last_snapshot = snapshot;
         for watched in &mut self.watched {
             if let (Guard::Command(command), None) = (&watched.guard, &watched.running) {
-                watched.running = Some(start(command, self.timeout));
+                watched.running = Some(Job::condition(command, self.timeout));
             }
-            watched.judge(arm, &readings, false)?;
         }
-        Ok(())
+        self.judge_limits(arm, &readings, false)
+    }
+
+    fn judge_limits(&mut self, arm: usize, readings: &Readings, per_period: bool) -> Check {
+        (0..self.watched.len()).try_for_each(|guard| {
+            let watched = &self.watched[guard];
+            let check = watched
+                .judge(readings)
+                .filter(|_| watched.is_per_period() == per_period);
+            check.map_or(Ok(()), |check| self.record(guard, arm, check))
+        })
     }
 
     pub fn is_busy(&self) -> bool {
         self.watched.iter().any(|watched| watched.running.is_some())
     }
 
-    /// Limits on the primary metric, which has one reading a period.
-    pub fn judge_primary(&mut self, arm: usize, readings: &Readings) -> Check {
-        if readings.get(PRIMARY).is_err() {
-            return Ok(());
-        }
-        self.watched
-            .iter_mut()
-            .try_for_each(|watched| watched.judge(arm, readings, true))
+    /// Limits on the metrics that have one reading a period.
+    pub fn judge_period(&mut self, arm: usize, readings: &Readings) -> Check {
+        self.judge_limits(arm, readings, true)
     }
 
     /// The guard that is always there: an experiment that cannot see must not go on.
@@ -221,27 +307,28 @@ impl Guards {
         if block == 0 && plan.metric.is_bench() {
             return check;
         }
-        self.unread.record(arm, check)
+        self.silences[arm] = if check.is_ok() {
+            0
+        } else {
+            self.silences[arm] + 1
+        };
+        check.or_else(|why| {
+            if self.silences[arm] < self.strikes {
+                Ok(())
+            } else {
+                Err(why)
+            }
+        })
     }
 
     /// Whether the blocks so far prove more harm than is allowed.
     pub fn judge_harm(&self, results: &Results, arm: usize) -> Check {
-        let plan = results.plan();
         for Watched { guard, .. } in &self.watched {
-            let Guard::Harm(limit) = guard else { continue };
-            // Tuned to the first blocks, since great harm should end a long plan as soon as a short one.
-            let horizon = Horizon::Anytime {
-                planned: plan.blocks.min(20),
-            };
-            let effect =
-                Effect::within(&results.pairs(arm, PRIMARY), plan.alpha_per_arm(), horizon);
-            if let Some(interval) = effect.and_then(|effect| effect.interval_percent())
-                && let least_harm = -plan.better.gain(interval).high
-                && least_harm > *limit
+            if let Guard::Harm { metric, limit_pct } = guard
+                && let Some(better) = results.plan().better_of(metric)
+                && let Some(proof) = proven_harm(results, arm, metric, better, *limit_pct)
             {
-                return Err(format!(
-                    "'{guard}' failed: it is worse by at least {least_harm:.2}%"
-                ));
+                return Err(format!("'{guard}' failed: {proof}"));
             }
         }
         Ok(())

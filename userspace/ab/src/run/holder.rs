@@ -8,6 +8,8 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 use libbpf_rs::btf::{Btf, types::Struct};
 use libbpf_rs::query::MapInfoIter;
+use procfs_core::process::Status;
+use procfs_core::{FromRead, ProcessCGroups};
 
 use crate::host;
 
@@ -55,19 +57,15 @@ impl Holder {
         Ok(parts.map(|part| OsString::from_vec(part.into())).collect())
     }
 
-    /// The first value of a line in `status`.
-    pub fn status(&self, name: &str) -> Option<u32> {
-        let status = fs::read(self.dir.join("status")).ok()?;
-        field(&String::from_utf8_lossy(&status), name)?.parse().ok()
+    pub fn status(&self) -> Result<Status> {
+        Ok(Status::from_file(self.dir.join("status"))?)
     }
 
     /// Its path in the unified cgroup hierarchy.
     pub fn cgroup(&self) -> Option<String> {
-        let cgroups = fs::read_to_string(self.dir.join("cgroup")).ok()?;
-        cgroups
-            .lines()
-            .find_map(|line| line.strip_prefix("0::"))
-            .map(String::from)
+        let cgroups = ProcessCGroups::from_file(self.dir.join("cgroup")).ok()?;
+        let unified = cgroups.into_iter().find(|cgroup| cgroup.hierarchy == 0);
+        unified.map(|cgroup| cgroup.pathname)
     }
 }
 

@@ -1,12 +1,9 @@
 //! The scheduler that ran before the experiment: how to stop it, and how to bring it back.
 
-use std::ffi::OsString;
-use std::fs::{self, File, OpenOptions};
-use std::os::unix::ffi::OsStrExt;
+use std::fs::{self, File};
 use std::os::unix::fs::OpenOptionsExt;
-use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::Command;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -14,10 +11,10 @@ use serde::{Deserialize, Serialize};
 
 use super::classics::{self, Tuning};
 use super::holder::Holder;
+use super::launch::{Launch, Program};
 use super::loader::terminate;
 use crate::host::{self, SchedExt};
 use crate::job::{Job, wait_until};
-use crate::sys;
 
 /// Lets `--resume` restore the scheduler after a crash. It is under /run because a reboot makes it
 /// moot, and apart from the results because an environment can hold secrets.
@@ -28,7 +25,10 @@ const TIMEOUT: Duration = Duration::from_secs(120);
 #[derive(Serialize, Deserialize)]
 pub struct Incumbent {
     pub ops: String,
-    experiment: String,
+    pub experiment: String,
+    /// Where the experiment's results are.
+    #[serde(default)]
+    pub dir: PathBuf,
     pid: i32,
     program: PathBuf,
     starter: Starter,
@@ -37,18 +37,12 @@ pub struct Incumbent {
 
 #[derive(Serialize, Deserialize)]
 enum Starter {
-    Systemd { unit: String },
-    Process(Process),
-}
-
-#[derive(Serialize, Deserialize)]
-struct Process {
-    arguments: Vec<OsString>,
-    environment: Vec<OsString>,
-    working_dir: PathBuf,
-    cgroup: Option<String>,
-    /// Where its standard output and error went, if to files.
-    logs: [Option<PathBuf>; 2],
+    /// How its process was started is known unless another user runs it.
+    Systemd {
+        unit: String,
+        launch: Option<Launch>,
+    },
+    Process(Launch),
 }
 
 fn systemctl(args: &[&str]) -> Result<String> {
@@ -82,8 +76,8 @@ fn unit_of(holder: &Holder) -> Result<Option<String>> {
         return Ok(Some(unit.into()));
     }
     let supervised = holder
-        .status("PPid")
-        .is_some_and(|parent| has(format!("MainPID={parent}")));
+        .status()
+        .is_ok_and(|status| has(format!("MainPID={}", status.ppid)));
     ensure!(
         !supervised,
         "the main process of {unit} started it, and might start it again"
@@ -91,76 +85,9 @@ fn unit_of(holder: &Holder) -> Result<Option<String>> {
     Ok(None)
 }
 
-impl Process {
-    fn describe(holder: &Holder) -> Result<Self> {
-        // Starting another user's command line and environment would hand them our privileges.
-        ensure!(
-            holder.status("Uid") == Some(sys::effective_uid()),
-            "another user runs it"
-        );
-        let log = |fd| {
-            fs::read_link(holder.dir.join(fd))
-                .ok()
-                .filter(|path| path.is_absolute() && path.is_file())
-        };
-        Ok(Self {
-            arguments: holder.strings("cmdline")?,
-            environment: holder.strings("environ")?,
-            working_dir: fs::read_link(holder.dir.join("cwd"))?,
-            cgroup: holder.cgroup(),
-            logs: [log("fd/1"), log("fd/2")],
-        })
-    }
-
-    fn start(&self, program: &Path, spare_log: &Path) -> Result<std::process::Child> {
-        let (name, arguments) = self
-            .arguments
-            .split_first()
-            .context("it had no command line")?;
-        let variables = self.environment.iter().filter_map(|variable| {
-            let mut parts = variable
-                .as_bytes()
-                .splitn(2, |&byte| byte == b'=')
-                .map(std::ffi::OsStr::from_bytes);
-            parts.next().zip(parts.next())
-        });
-        // A full disk must not keep the scheduler from coming back.
-        let [stdout, stderr] = self.logs.each_ref().map(|log| {
-            let file = OpenOptions::new()
-                .append(true)
-                .create(true)
-                .open(log.as_deref().unwrap_or(spare_log));
-            file.map_or(Stdio::null(), Stdio::from)
-        });
-        let mut command = Command::new(program);
-        command
-            .arg0(name)
-            .args(arguments)
-            .env_clear()
-            .envs(variables);
-        command.current_dir(if self.working_dir.is_dir() {
-            &self.working_dir
-        } else {
-            Path::new("/")
-        });
-        command.stdin(Stdio::null()).stdout(stdout).stderr(stderr);
-        let procs = self
-            .cgroup
-            .as_ref()
-            .map(|cgroup| host::path(&format!("{}{cgroup}/cgroup.procs", host::CGROUPS)));
-        sys::set_free(
-            &mut command,
-            procs.and_then(|procs| File::options().write(true).open(procs).ok()),
-        );
-        command
-            .spawn()
-            .with_context(|| format!("cannot run {}", program.display()))
-    }
-}
-
 impl Incumbent {
     /// Fails, having changed nothing, unless the scheduler could be brought back as it is.
-    pub fn identify(running: &SchedExt, experiment: &str) -> Result<Self> {
+    pub fn identify(running: &SchedExt, experiment: &str, dir: &Path) -> Result<Self> {
         ensure!(running.is_enabled(), "it is {}", running.state);
         let holder = Holder::find().context("no visible process holds it")?;
         let program = fs::read_link(holder.dir.join("exe"))?;
@@ -169,8 +96,11 @@ impl Incumbent {
             "its program has been replaced or deleted since it started"
         );
         let starter = match unit_of(&holder)? {
-            Some(unit) => Starter::Systemd { unit },
-            None => Starter::Process(Process::describe(&holder)?),
+            Some(unit) => Starter::Systemd {
+                unit,
+                launch: Launch::of(&holder).ok(),
+            },
+            None => Starter::Process(Launch::of(&holder)?),
         };
         let tuning = classics::is_one(running.name())
             .then(Tuning::save)
@@ -178,6 +108,7 @@ impl Incumbent {
         Ok(Self {
             ops: running.name().into(),
             experiment: experiment.into(),
+            dir: dir.into(),
             pid: holder.pid,
             program,
             starter,
@@ -185,10 +116,37 @@ impl Incumbent {
         })
     }
 
-    /// The scheduler that a crash of this experiment left stopped.
-    pub fn left_behind(experiment: &str) -> Option<Self> {
-        let note: Self = serde_json::from_slice(&fs::read(host::path(NOTE)).ok()?).ok()?;
-        (note.experiment == experiment).then_some(note)
+    /// The scheduler as an arm runs it. If it is one of ours, this tries the way back: its files
+    /// may have been edited since it read them.
+    pub fn program(&self, timeout: Duration) -> Result<Option<Program>> {
+        let launch = match &self.starter {
+            Starter::Systemd { launch: None, .. } => return Ok(None),
+            Starter::Systemd {
+                launch: Some(launch),
+                ..
+            }
+            | Starter::Process(launch) => launch,
+        };
+        let args = launch.arguments.iter().skip(1);
+        let args: Vec<String> = args.map(|arg| arg.to_string_lossy().into()).collect();
+        let check = classics::is_program_of_one(&self.program)
+            .then(|| classics::check(launch.command(&self.program), &args, timeout));
+        Ok(Some(Program {
+            check: check.transpose().context("it would not load again")?,
+            path: self.program.clone(),
+            args,
+            launch: Some(launch.clone()),
+            tuning: self.tuning.clone(),
+        }))
+    }
+
+    /// The scheduler that an experiment stopped and has not brought back. Once any scheduler
+    /// runs again, someone has seen to it.
+    pub fn left_behind() -> Option<Self> {
+        if !SchedExt::read().is_disabled() {
+            let _ = fs::remove_file(host::path(NOTE));
+        }
+        serde_json::from_slice(&fs::read(host::path(NOTE)).ok()?).ok()
     }
 
     pub fn stop(&self) -> Result<()> {
@@ -200,7 +158,7 @@ impl Incumbent {
             .open(host::path(NOTE));
         serde_json::to_writer(note.context(NOTE)?, self).context(NOTE)?;
         match &self.starter {
-            Starter::Systemd { unit } => drop(systemctl(&["stop", "--", unit])?),
+            Starter::Systemd { unit, .. } => drop(systemctl(&["stop", "--", unit])?),
             Starter::Process(_) => {
                 // A process that has ended but is not yet reaped has no program any more.
                 let exe = host::path(&format!("/proc/{}/exe", self.pid));
@@ -219,7 +177,7 @@ impl Incumbent {
     pub fn restore(&self, spare_log: &Path) -> Result<()> {
         if SchedExt::read().is_disabled() {
             let mut child = match &self.starter {
-                Starter::Systemd { unit } => {
+                Starter::Systemd { unit, .. } => {
                     // Otherwise a few short experiments in a row would run into its start limit.
                     let _ = systemctl(&["reset-failed", "--", unit]);
                     systemctl(&["start", "--", unit]).map(|_| None)?

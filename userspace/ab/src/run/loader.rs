@@ -1,7 +1,7 @@
 //! An arm's process, from its start until the kernel has let go of its scheduler.
 
 use std::env;
-use std::fs::{File, OpenOptions};
+use std::fs::File;
 use std::io::{Read, Seek, SeekFrom};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
@@ -9,13 +9,14 @@ use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use nix::sys::signal::Signal;
 
 use super::holder::Holder;
 use super::stop::Stop;
 use crate::host::SchedExt;
 use crate::job::{self, wait_until};
 use crate::report::words;
-use crate::results::Cause;
+use crate::results::{self, Cause};
 use crate::sys::{self, Tether};
 
 /// Set in every arm's environment, so that even a process that has left its group can be found.
@@ -27,10 +28,10 @@ const DETACH_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// Asks a process, or with a negative `pid` a group, to end. Kills it if that does not make `gone` true.
 pub fn terminate(pid: i32, mut gone: impl FnMut() -> bool) {
-    sys::kill(pid, libc::SIGINT);
-    sys::kill(pid, libc::SIGCONT);
+    sys::kill(pid, Signal::SIGINT);
+    sys::kill(pid, Signal::SIGCONT);
     if !wait_until(GRACE, &mut gone) {
-        sys::kill(pid, libc::SIGKILL);
+        sys::kill(pid, Signal::SIGKILL);
         // Even dying takes CPU time, which a bad scheduler may not grant.
         let _ = sys::set_realtime(pid.abs(), true);
         wait_until(DETACH_TIMEOUT, gone);
@@ -55,7 +56,7 @@ pub fn find_program(name: &str) -> Result<PathBuf> {
             .is_ok_and(|m| m.is_file() && m.permissions().mode() & 0o111 != 0)
     };
     let found = candidates.into_iter().find(runnable);
-    found.with_context(|| format!("there is no program `{name}`; an arm is `kernel` or a command line, run without a shell"))
+    found.with_context(|| format!("there is no program `{name}`; an arm is `kernel`, `current` or a command line, run without a shell, after any /PATH=VALUE below /sys or /proc/sys"))
 }
 
 /// Dropping a loader kills it, and so does the death of this process.
@@ -70,14 +71,13 @@ pub struct Loader {
 }
 
 impl Loader {
-    pub fn start(program: &Path, args: &[String], log: &Path) -> Result<Self, Stop> {
+    pub fn start(mut command: Command, log: &Path) -> Result<Self, Stop> {
         let state = SchedExt::read();
         if !state.is_disabled() {
             return Err(Stop::intruder(&state));
         }
-        let mut command = Command::new(program);
         let mut prepare = || -> std::io::Result<_> {
-            let file = OpenOptions::new().append(true).create(true).open(log)?;
+            let file = results::open_log(log)?;
             let log_start = file.metadata()?.len();
             command
                 .stdin(Stdio::null())
@@ -87,11 +87,9 @@ impl Loader {
         };
         let (tether, log_start) =
             prepare().with_context(|| format!("cannot open {}", log.display()))?;
-        let child = command
-            .args(args)
-            .env(MARK, std::process::id().to_string())
-            .spawn();
-        let child = child.with_context(|| format!("cannot run {}", program.display()))?;
+        let child = command.env(MARK, std::process::id().to_string()).spawn();
+        let child =
+            child.with_context(|| format!("cannot run {}", command.get_program().display()))?;
         Ok(Self {
             child,
             tether,
@@ -123,7 +121,7 @@ impl Loader {
     }
 
     pub fn has_exited(&self) -> bool {
-        sys::has_exited(self.child.id())
+        sys::has_exited(&self.child)
     }
 
     /// Returns how the process ended, in words, and whether its scheduler is gone.
@@ -163,7 +161,7 @@ impl Loader {
                 .strings("environ")
                 .is_ok_and(|vars| vars.iter().any(|var| *var == *mark));
             if ours {
-                sys::kill(holder.pid, libc::SIGKILL);
+                sys::kill(holder.pid, Signal::SIGKILL);
             }
             // Someone else's scheduler can attach only after ours has gone.
             !ours && now.enable_seq != self.state.enable_seq

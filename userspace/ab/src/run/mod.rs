@@ -4,13 +4,16 @@
 //! From then on there is one way out, which restores the earlier scheduler; and if this process
 //! never gets there, the kernel kills every arm for it (see [`sys::Tether`]).
 
+mod assignments;
 mod classics;
 mod console;
 mod equipment;
 mod experiment;
+mod forecast;
 mod guards;
 mod holder;
 mod incumbent;
+mod launch;
 mod loader;
 mod rig;
 mod stop;
@@ -31,7 +34,7 @@ use crate::analysis::{Fleet, Report};
 use crate::cli::RunArgs;
 use crate::host::{self, SchedExt};
 use crate::job::wait_until;
-use crate::plan::Plan;
+use crate::plan::{Arm, Plan};
 use crate::report::{self, words};
 use crate::results::{self, Cause, End, Header, Journal, Outcome, Record, Results, Start};
 use crate::status::Status;
@@ -40,6 +43,7 @@ use console::Console;
 use equipment::Equipment;
 use experiment::Experiment;
 use incumbent::Incumbent;
+use launch::Program;
 use rig::Rig;
 use stop::Stop;
 
@@ -60,6 +64,12 @@ fn hold_host(
 ) -> Result<Status> {
     let dir = path::absolute(&args.out)?;
     let _lock = lock(&dir)?;
+    let undone = assignments::undo().map_err(|why| Status::NotRestored.because(why))?;
+    for path in undone.restored {
+        tell(&format!(
+            "A run that was killed had left {path} changed; it is restored."
+        ));
+    }
     let resumed = args.resume.then(|| Journal::resume(&dir)).transpose()?;
     let header = match &resumed {
         Some(journal) => resumable(&journal.results, plan, args.seed)?,
@@ -69,7 +79,7 @@ fn hold_host(
     wait_until(Duration::from_secs(5), || {
         SchedExt::read().state != "disabling"
     });
-    let left_behind = Incumbent::left_behind(&header.id).filter(|_| SchedExt::read().is_disabled());
+    let left_behind = left_behind(&header)?;
     if let Some(journal) = &resumed
         && let Some(reason) = nothing_left(&journal.results)
     {
@@ -83,16 +93,18 @@ fn hold_host(
     }
 
     // The trials take a while, so the host is claimed first to fail early, and then for real.
-    claim(args.take_over, &header.id)?;
+    let wants_current = header.plan.arms.iter().any(Arm::is_current);
+    let claim = || claim(args.take_over || wants_current, &header.id, &dir);
+    let current = way_back(claim()?.as_ref().or(left_behind.as_ref()), &header.plan)?;
     let arms = resumed
         .as_ref()
         .map_or((0..header.plan.arms.len()).collect(), |j| {
             j.results.surviving_arms()
         });
-    let equipment = Equipment::gather(&header.plan, &arms)?;
-    let to_displace = claim(args.take_over, &header.id)?;
+    let equipment = Equipment::gather(&header.plan, &arms, current)?;
+    let to_displace = claim()?;
     let console = Console::open()?;
-    sys::catch_signals();
+    sys::catch_signals()?;
     let mut journal = resumed.map_or_else(|| Journal::create(&dir, header), Ok)?;
     let incumbent = to_displace.as_ref().or(left_behind.as_ref());
     journal.append(Record::Start(Start {
@@ -135,6 +147,7 @@ fn hold_host(
             detached.then_some(()).context("an arm is still attached"),
         )
     });
+    let undone = assignments::undo().map(drop);
     let restored = cleared.and_then(|()| {
         let Some(incumbent) = incumbent else {
             return Ok(());
@@ -145,7 +158,7 @@ fn hold_host(
     });
     let _ = sys::set_realtime(0, false);
 
-    let status = conclude(ending, restored, &mut journal, &console);
+    let status = conclude(ending, restored.and(undone), &mut journal, &console);
     console.close();
     print_report(&journal.results);
     Ok(status)
@@ -222,34 +235,74 @@ fn nothing_left(results: &Results) -> Option<Result<Status>> {
 }
 
 /// The scheduler that has to make way, if there is one and it may.
-fn claim(take_over: bool, experiment: &str) -> Result<Option<Incumbent>> {
+fn claim(take_over: bool, experiment: &str, dir: &Path) -> Result<Option<Incumbent>> {
     let running = SchedExt::read();
     let name = running.name();
     if running.is_disabled() {
         Ok(None)
     } else if take_over {
-        Incumbent::identify(&running, experiment).map(Some).map_err(|why| {
-            Status::Busy.because(format!("{name} is running and could not be restored afterwards, so stop it yourself: {why:#}"))
-        })
+        Incumbent::identify(&running, experiment, dir)
+            .map(Some)
+            .map_err(|why| unrestorable(name, &why))
     } else {
         Err(Status::Busy.because(format!("{name} is running; give --take-over to stop it for the experiment and restore it afterwards")))
     }
 }
 
-fn announcement(results: &Results, dir: &Path) -> String {
-    let plan = results.plan();
-    let (blocks, arms) = (
-        plan.blocks - results.blocks_done(),
-        results.surviving_arms().len() as u64,
-    );
-    let seconds = u64::from(blocks) * arms * (plan.period_ms + plan.washout_ms) / 1000;
-    let length = match plan.metric {
-        _ if plan.metric.is_bench() => String::new(),
-        _ => format!(", about {}", words::duration(Duration::from_secs(seconds))),
+fn unrestorable(name: &str, why: &anyhow::Error) -> anyhow::Error {
+    Status::Busy.because(format!(
+        "{name} could not be restored afterwards, so mend that or stop it yourself: {why:#}"
+    ))
+}
+
+/// Tries the way back, and returns the program of the arm `current`.
+fn way_back(incumbent: Option<&Incumbent>, plan: &Plan) -> Result<Option<Program>> {
+    let Some(incumbent) = incumbent else {
+        return Ok(None);
     };
+    let program = incumbent.program(Duration::from_millis(plan.load_timeout_ms));
+    let program = program.map_err(|why| unrestorable(&incumbent.ops, &why))?;
+    if program.is_none() && plan.arms.iter().any(Arm::is_current) {
+        let why = "another user runs the scheduler, so give its command line in place of `current`";
+        return Err(Status::Busy.because(why));
+    }
+    Ok(program)
+}
+
+/// The scheduler that a crash of this very experiment left stopped. Another's is only told of.
+fn left_behind(header: &Header) -> Result<Option<Incumbent>> {
+    let stopped = Incumbent::left_behind();
+    let Some(other) = stopped.as_ref().filter(|s| s.experiment != header.id) else {
+        return Ok(stopped);
+    };
+    let news = format!(
+        "{} is still stopped, by a run that did not end in order; `scx_ab run --resume --out {}` restores it",
+        other.ops,
+        other.dir.display()
+    );
+    if header.plan.arms.iter().any(Arm::is_current) {
+        return Err(
+            Status::Busy.because(format!("`current` would be the kernel's scheduler: {news}"))
+        );
+    }
+    tell(&format!("Warning: {news}."));
+    Ok(None)
+}
+
+/// For before the host is taken, when it does no harm to wait for the terminal.
+fn tell(line: &str) {
+    let _ = writeln!(io::stderr(), "{}", words::printable(line));
+}
+
+fn announcement(results: &Results, dir: &Path) -> String {
+    let blocks = results.plan().blocks - results.blocks_done();
+    let length =
+        forecast::before_canaries(results).map(|time| format!(", about {}", words::duration(time)));
     format!(
-        "Running {} of {arms} arms{length}. Results go to {}.",
+        "Running {} of {} arms{}. Results go to {}.",
         words::count(blocks.into(), "block"),
+        results.surviving_arms().len(),
+        length.unwrap_or_default(),
         dir.display()
     )
 }

@@ -5,22 +5,27 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
+use super::assignments;
 use super::classics::{self, Change, Tuning};
 use super::console::Console;
 use super::equipment::Equipment;
 use super::guards::Guards;
 use super::stop::Stop;
-use super::switcher::Switcher;
+use super::switcher::{self, Switcher};
 use super::watch::{Upsets, Watch};
 use crate::job::Job;
+use crate::metrics::cgroup;
 use crate::metrics::edge::Edge;
 use crate::metrics::neutral::{Effort, Sensors, WAIT_MEAN};
 use crate::metrics::source::Source;
-use crate::plan::{self, Metric, Plan};
+use crate::plan::{self, Arm, Metric, Plan};
 use crate::results::{self, Cause, Period};
 
 /// The longest that an arm's first turn lasts.
 pub const CANARY: Duration = Duration::from_secs(10);
+
+/// The least time that a guard gets to recover in, which is a few of its checks.
+const RECOVERY: Duration = Duration::from_secs(3);
 
 /// What a period is to be.
 #[derive(Clone, Copy)]
@@ -34,7 +39,9 @@ pub struct Turn<'a> {
 }
 
 pub struct Rig<'a> {
+    arms: Vec<Arm>,
     metrics: Vec<Metric>,
+    cgroups: Vec<String>,
     length: Duration,
     console: &'a Console,
     switcher: Switcher,
@@ -48,7 +55,9 @@ pub struct Rig<'a> {
 impl<'a> Rig<'a> {
     pub fn new(plan: &Plan, equipment: Equipment, console: &'a Console, dir: &Path) -> Self {
         Self {
+            arms: plan.arms.clone(),
             metrics: plan.metrics(),
+            cgroups: plan.cgroups.clone(),
             length: Duration::from_millis(plan.period_ms),
             console,
             switcher: Switcher::new(plan, equipment.programs, dir),
@@ -75,6 +84,52 @@ impl<'a> Rig<'a> {
         self.switcher.try_leases(arms, &self.tunings)
     }
 
+    /// Whether the arm is the kernel's scheduler and nothing more.
+    pub fn is_bare(&self, arm: usize) -> bool {
+        self.switcher.program(arm).is_none() && self.arms[arm].assignments().is_empty()
+    }
+
+    /// Whether a guard that has tripped holds under `arm`, in a turn that is not recorded. If
+    /// `patient`, failures do not end the turn, so that the host has time to recover.
+    pub fn recheck(
+        &mut self,
+        guard: usize,
+        arm: usize,
+        washout: Duration,
+        patient: bool,
+    ) -> Result<bool, Stop> {
+        self.guards.begin_recheck(patient);
+        let turn = Turn {
+            block: 0,
+            arm,
+            washout,
+            change: None,
+        };
+        let outcome = if self.guards.is_per_period(guard) {
+            self.period(turn).map(drop)
+        } else {
+            let outcome = self.observe(turn, guard, patient);
+            self.guards.abandon();
+            self.unload();
+            assignments::undo()?;
+            outcome
+        };
+        match outcome {
+            Err(Stop::Failed(Cause::Guard, _)) => Ok(false),
+            outcome => outcome.map(|()| self.guards.passes(guard) > 0),
+        }
+    }
+
+    fn observe(&mut self, turn: Turn, guard: usize, patient: bool) -> Result<(), Stop> {
+        let length = RECOVERY.max(turn.washout + self.length.min(CANARY));
+        let mut watch = self.enter(turn, &mut Period::default())?;
+        let began = Instant::now();
+        while began.elapsed() < length && !(patient && watch.guards.passes(guard) >= 2) {
+            watch.sleep(Duration::from_millis(200))?;
+        }
+        watch.finish()
+    }
+
     /// After an error the host runs the kernel's scheduler. A void period is no error.
     pub fn period(&mut self, turn: Turn) -> Result<Period, Stop> {
         let program = self.switcher.program(turn.arm).filter(|_| turn.block == 0);
@@ -85,7 +140,7 @@ impl<'a> Rig<'a> {
             check: program.and_then(|program| program.check.clone()),
             ..Period::default()
         };
-        let outcome = self.measure(turn, &mut period);
+        let mut outcome = self.measure(turn, &mut period);
         self.guards.abandon();
 
         // The arm goes before any record is written: a disk can hang, and no guard runs meanwhile.
@@ -95,6 +150,16 @@ impl<'a> Rig<'a> {
         } else {
             self.switcher.unload()
         };
+        match (assignments::undo(), &outcome) {
+            (Ok(undone), Ok(())) if !undone.left_alone.is_empty() => {
+                outcome = Err(Stop::Void(format!(
+                    "someone changed {}",
+                    undone.left_alone[0]
+                )));
+            }
+            (Err(error), Ok(()) | Err(Stop::Void(_))) => outcome = Err(error.into()),
+            _ => {}
+        }
         period.switch.out_ms = milliseconds(leaving.elapsed());
         match outcome {
             Err(Stop::Failed(cause, mut why)) if cause != Cause::Guard => {
@@ -114,44 +179,56 @@ impl<'a> Rig<'a> {
         }
     }
 
-    fn measure(&mut self, turn: Turn, period: &mut Period) -> Result<(), Stop> {
+    fn enter(&mut self, turn: Turn, period: &mut Period) -> Result<Watch<'_>, Stop> {
         Stop::if_signalled()?;
-        let (arm, metrics, sensors) = (turn.arm, &self.metrics, &self.sensors);
-        let before = sensors.snapshot(Effort::Files);
-        let (expected, method) = self.switcher.enter(arm, turn.change)?;
-        period.switch.in_ms = milliseconds(before.at.elapsed());
+        let began = Instant::now();
+        let assigned = assignments::apply(self.arms[turn.arm].assignments());
+        period.assigned = assigned.map_err(switcher::not_applied)?;
+        let (expected, method) = self.switcher.enter(turn.arm, turn.change)?;
+        period.switch.in_ms = milliseconds(began.elapsed());
         period.switch.method = method;
         (period.ops, period.partial) = (expected.ops.clone(), expected.partial);
-
-        self.guards.begin_period(sensors);
-        let mut watch = Watch {
-            arm,
+        self.guards.begin_period(turn.arm, &self.sensors);
+        Ok(Watch {
+            arm: turn.arm,
             expected,
             loader: self.switcher.loader(),
             upsets: &self.upsets,
             guards: &mut self.guards,
-            sensors,
+            sensors: &self.sensors,
+        })
+    }
+
+    fn measure(&mut self, turn: Turn, period: &mut Period) -> Result<(), Stop> {
+        let (metrics, cgroups) = (&self.metrics.clone(), &self.cgroups.clone());
+        let planned = self.length;
+        let length = if turn.block == 0 {
+            planned.min(CANARY)
+        } else {
+            planned
         };
-        self.tunings[arm] = tuning(&mut watch)?;
-        period.settings = self.tunings[arm].as_ref().map(Tuning::values);
+        let before = self.sensors.snapshot(Effort::Files);
+        let mut watch = self.enter(turn, period)?;
+        let sensors = watch.sensors;
+        let in_effect = tuning(&mut watch)?;
+        period.settings = in_effect.as_ref().map(Tuning::values);
+        period.defaults = in_effect.iter().flat_map(Tuning::defaults).collect();
         watch.sleep(turn.washout)?;
 
-        let openings = collect(
-            &mut watch,
-            begin(metrics, Source::needs_opening, self.length),
-        )?;
+        let openings = collect(&mut watch, begin(metrics, Source::needs_opening, planned))?;
         period.time = results::now();
         let start = sensors.snapshot(Effort::Sweep);
-        let benches = begin(metrics, Source::is_bench, self.length);
+        let cgroups_at_start = cgroup::Snapshot::take(cgroups);
+        let benches = begin(metrics, Source::is_bench, planned);
         if !metrics[0].source.is_bench() {
-            let longest = if turn.block == 0 { CANARY } else { self.length };
-            watch.sleep(self.length.min(longest))?;
+            watch.sleep(length)?;
         }
         let benches = collect(&mut watch, benches)?;
         let end = sensors.snapshot(Effort::Sweep);
+        let cgroups_at_end = cgroup::Snapshot::take(cgroups);
         // A canary may be too short to hold two of Prometheus's scrapes, and is never analysed.
         let span = if turn.block == 0 {
-            self.length
+            planned
         } else {
             end.at - start.at
         };
@@ -165,13 +242,15 @@ impl<'a> Rig<'a> {
         period.seconds = (end.at - start.at).as_secs_f64();
         period.switch.wait_mean_us = sensors.readings(&before, &start).get(WAIT_MEAN).ok();
         period.readings = sensors.readings(&start, &end);
+        cgroups_at_start.record(cgroups_at_end, &mut period.readings);
         let closings = benches.into_iter().zip(closings).flat_map(|(a, b)| a.or(b));
         for ((metric, opening), closing) in metrics.iter().zip(openings).zip(closings) {
             let Metric { name, source, .. } = metric;
             source.record(name, opening, closing, &mut period.readings);
         }
+        self.tunings[turn.arm] = in_effect;
         self.guards
-            .judge_primary(arm, &period.readings)
+            .judge_period(turn.arm, &period.readings)
             .map_err(Stop::guard)?;
         match (&period.settings, &settings_at_end) {
             (Some(start), Some(end)) if start != end => {

@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Result, anyhow};
 
 use super::classics::{Change, Lease, Tuning};
-use super::equipment::Program;
+use super::launch::Program;
 use super::loader::Loader;
 use super::stop::Stop;
 use crate::host::SchedExt;
@@ -26,6 +26,13 @@ pub struct Switcher {
     loaded: usize,
     /// Fails for good once a scheduler could not be detached.
     clearance: Result<()>,
+}
+
+pub fn not_applied(why: anyhow::Error) -> Stop {
+    Stop::Failed(
+        Cause::DidNotLoad,
+        format!("its settings were not applied: {why:#}"),
+    )
 }
 
 impl Switcher {
@@ -102,24 +109,20 @@ impl Switcher {
                     plan::letter(arm).to_string()
                 };
                 let loader = empty.insert(Loader::start(
-                    &program.path,
-                    &program.args,
+                    program.command(),
                     &self.dir.join(format!("arm-{name}.log")),
                 )?);
                 loader.await_attachment(self.load_timeout)?;
+                if let Some(tuning) = &program.tuning {
+                    tuning.restore().map_err(not_applied)?;
+                }
                 loader
             }
         };
         let Some(change) = change.or_else(|| self.changes.as_ref()?.get(&arm)) else {
             return Ok((loader.state.clone(), Method::Reload));
         };
-        let lease = Lease::take(change);
-        self.lease = Some(lease.map_err(|why| {
-            Stop::Failed(
-                Cause::DidNotLoad,
-                format!("its settings were not applied: {why:#}"),
-            )
-        })?);
+        self.lease = Some(Lease::take(change).map_err(not_applied)?);
         Ok((loader.state.clone(), Method::Lease))
     }
 

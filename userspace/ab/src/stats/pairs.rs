@@ -24,13 +24,28 @@ impl Scale {
         }
     }
 
+    /// Where differences of readings are taken.
+    pub fn onto(self, reading: f64) -> f64 {
+        match self {
+            Self::LogRatio => reading.ln(),
+            Self::Difference => reading,
+        }
+    }
+
     pub fn percent(self, difference: f64) -> f64 {
-        100.0
-            * if self == Self::LogRatio {
-                difference.exp_m1()
-            } else {
-                difference
-            }
+        let share = match self {
+            Self::LogRatio => difference.exp_m1(),
+            Self::Difference => difference,
+        };
+        // Two blocks at a small alpha can give an interval beyond any number.
+        (100.0 * share).min(f64::MAX)
+    }
+
+    pub fn interval_percent(self, Interval { low, high }: Interval) -> Interval {
+        Interval {
+            low: self.percent(low),
+            high: self.percent(high),
+        }
     }
 }
 
@@ -50,14 +65,14 @@ impl Pairs {
         self.0.len() > 1 && self.0.iter().all(|&(a, b)| a == self.0[0].0 && b == a)
     }
 
-    /// `None` with fewer than two pairs, or with a baseline of zero, of which no percentage exists.
-    pub fn differences(&self, scale: Scale) -> Option<Sample> {
-        let unit = self.means()?.0.abs();
+    /// Not finite with a baseline of zero, of which no percentage exists.
+    fn differences(&self, scale: Scale) -> Vec<f64> {
+        let unit = self.means().map_or(0.0, |means| means.0.abs());
         let differences = self.0.iter().map(|(baseline, arm)| match scale {
             Scale::LogRatio => (arm / baseline).ln(),
             Scale::Difference => (arm - baseline) / unit,
         });
-        Sample::new(differences.collect())
+        differences.collect()
     }
 }
 
@@ -67,34 +82,54 @@ pub struct Effect {
     pub scale: Scale,
     /// One value per block, or one per host when several are pooled.
     pub sample: Sample,
-    interval: Option<Interval>,
+    /// The baseline's typical reading, which the effect is a change of.
+    pub baseline: f64,
+    pub alpha: f64,
+    pub horizon: Horizon,
 }
 
 impl Effect {
     /// The effect on one host.
     pub fn within(pairs: &Pairs, alpha: f64, horizon: Horizon) -> Option<Self> {
-        let scale = Scale::of(&pairs.0);
-        let sample = pairs.differences(scale)?;
+        Self::new(std::slice::from_ref(pairs), alpha, horizon)
+    }
+
+    /// Across hosts, each counts once, so that the interval takes in how much they differ.
+    pub fn new(hosts: &[Pairs], alpha: f64, horizon: Horizon) -> Option<Self> {
+        let scale = Scale::of(hosts.iter().flat_map(|pairs| &pairs.0));
+        Self::on(scale, hosts, alpha, horizon)
+    }
+
+    pub fn on(scale: Scale, hosts: &[Pairs], alpha: f64, horizon: Horizon) -> Option<Self> {
+        let sample = |pairs: &Pairs| Sample::new(pairs.differences(scale));
+        let sample = if horizon == Horizon::AcrossHosts {
+            let means = hosts.iter().filter_map(|pairs| Some(sample(pairs)?.mean));
+            Sample::new(means.collect())?
+        } else {
+            sample(hosts.first()?)?
+        };
+        let pairs = hosts.iter().flat_map(|pairs| &pairs.0);
+        let count = pairs.clone().count() as f64;
+        let level: f64 = pairs.map(|pair| scale.onto(pair.0) / count).sum();
         Some(Self {
+            baseline: if scale == Scale::LogRatio {
+                level.exp()
+            } else {
+                level
+            },
             scale,
-            interval: sample.interval(alpha, horizon),
             sample,
+            alpha,
+            horizon,
         })
     }
 
-    /// The mean effect of several hosts. Each counts once, so that the interval takes in how much
-    /// they differ.
-    pub fn across(hosts: &[Pairs], alpha: f64) -> Option<Self> {
-        let scale = Scale::of(hosts.iter().flat_map(|pairs| &pairs.0));
-        let means = hosts
-            .iter()
-            .filter_map(|pairs| Some(pairs.differences(scale)?.mean));
-        let sample = Sample::new(means.collect())?;
-        Some(Self {
-            scale,
-            interval: Some(sample.t_interval(alpha)),
-            sample,
-        })
+    /// See [`Sample::after_fitting`].
+    pub fn after_fitting(self, leverage: f64) -> Self {
+        Self {
+            sample: self.sample.after_fitting(leverage),
+            ..self
+        }
     }
 
     pub fn percent(&self) -> f64 {
@@ -102,11 +137,8 @@ impl Effect {
     }
 
     pub fn interval_percent(&self) -> Option<Interval> {
-        let Interval { low, high } = self.interval?;
-        Some(Interval {
-            low: self.scale.percent(low),
-            high: self.scale.percent(high),
-        })
+        let interval = self.sample.interval(self.alpha, self.horizon)?;
+        Some(self.scale.interval_percent(interval))
     }
 }
 
@@ -171,7 +203,7 @@ mod tests {
             (1.015, 70.0, 9),
         ]
         .map(|(ratio, level, blocks)| Pairs(vec![(level, level * ratio); blocks]));
-        let effect = Effect::across(&hosts, 0.05).unwrap();
+        let effect = Effect::new(&hosts, 0.05, Horizon::AcrossHosts).unwrap();
         assert_interval(&effect, 0.2265150735083165, 2.2808184983095496);
     }
 

@@ -59,7 +59,7 @@ fn play_kernel(root: &Path, attachments: &Mutex<Vec<(i32, String)>>) -> Option<(
             &fs::read_to_string(root.join("cgroup")).unwrap_or("0::/\n".into()),
         )?;
         symlink("anon_inode:bpf_link", process.join("fd/9")).ok()?;
-        for file in ["cmdline", "environ", "status", "exe", "cwd"] {
+        for file in ["cmdline", "environ", "stat", "status", "exe", "cwd"] {
             let real = Path::new("/proc").join(pid).join(file);
             symlink(fs::read_link(&real).unwrap_or(real), process.join(file)).ok()?;
         }

@@ -8,7 +8,7 @@ use crate::mock::Host;
 const FORMAT_1: &str = include_str!("format-1.jsonl");
 const HOSTILE: &str = "<img src=x onerror=\"document.title='owned'\"></svg>&amp;\u{1b}[2J";
 
-fn store(host: &Host, dir: &str, edit: impl Fn(&mut Value)) {
+pub fn store(host: &Host, dir: &str, edit: impl Fn(&mut Value)) {
     let lines = FORMAT_1.lines().map(|line| {
         let mut record = serde_json::from_str(line).unwrap();
         edit(&mut record);
@@ -18,7 +18,7 @@ fn store(host: &Host, dir: &str, edit: impl Fn(&mut Value)) {
 }
 
 /// Results in which B is `ratio` times A, on a host of this name.
-fn store_host(host: &Host, dir: &str, name: &str, ratio: f64) {
+pub fn store_host(host: &Host, dir: &str, name: &str, ratio: f64) {
     store(host, dir, |record| {
         match record["record"].as_str().unwrap() {
             "header" => record["id"] = json!(dir),
@@ -184,13 +184,10 @@ fn a_calibration_says_how_many_blocks_are_needed() {
             record["values"]["primary"] = json!(100 + odd);
         }
     });
-    // Differences of ±ln(1.01) scatter by 1.064%, and 7.85 × (1.064 / 0.5)² + 2 is 37.5.
-    let text = host
-        .ab("report aa")
-        .expect(0, "about 30 more blocks, 38 in all")
-        .stdout;
+    // Differences of ±ln(1.01) scatter by 1.064%, and 1.2 × 7.85 × (1.064 / 0.5)² + 2 is 44.6.
+    let text = host.ab("report aa").expect(0, "A/A calibration").stdout;
     assert!(
-        text.contains("inconclusive") && text.contains("0.5% takes about 38 blocks"),
+        text.contains("inconclusive") && text.contains("0.5% takes about 45 blocks"),
         "{text}"
     );
 }

@@ -6,7 +6,7 @@ use std::thread;
 
 use crate::mock::{Host, eventually};
 
-const KERNEL_AND_FAST: &str = "run $QUICK --arm kernel --arm 'scx_mock fast'";
+pub const KERNEL_AND_FAST: &str = "run $QUICK --arm kernel --arm 'scx_mock fast'";
 
 #[test]
 fn three_arms_get_their_verdicts_from_randomised_blocks() {
@@ -68,7 +68,7 @@ fn three_arms_get_their_verdicts_from_randomised_blocks() {
 fn stops_early_once_it_knows() {
     let host = Host::new();
     host.ab(&format!(
-        "{KERNEL_AND_FAST} --metric-cmd \"$METRIC\" --blocks 50 --stop-early"
+        "{KERNEL_AND_FAST} --metric-cmd \"$METRIC\" --blocks 50 --stop-early --seed 1"
     ))
     .expect(0, "overstate");
     let report = host.report("out");
@@ -225,6 +225,11 @@ fn mistakes_are_refused_before_anything_happens() {
             2,
             "--metric-counter",
         ),
+        (
+            "run $QUICK --arm kernel --arm kernel --metric-cmd true --guard 'wait<5'",
+            2,
+            "`wait` is none of",
+        ),
         ("run --resume --out out --blocks 99", 2, "--arm"),
         ("run --resume --out out", 1, "no results to resume"),
         (
@@ -266,7 +271,8 @@ fn resumes_after_a_crash_that_tore_a_record() {
     let host = Host::new();
     // The ninth reading, which would complete block 3, hangs until the controller is killed.
     let metric = "\"$METRIC; test \\$(wc -l <reads) != 9 || sleep 600\"";
-    let line = format!("{KERNEL_AND_FAST} --metric-cmd {metric} --metric-timeout 5m --blocks 5");
+    let line =
+        format!("{KERNEL_AND_FAST} --metric-cmd {metric} --metric-timeout 5m --blocks 6 --seed 1");
     let running = host.start(&line);
     eventually("the second period of block 3", || {
         host.read("reads").lines().count() == 9
@@ -285,13 +291,13 @@ fn resumes_after_a_crash_that_tore_a_record() {
 
     host.start_after("cd bin", "run --resume --out ../out")
         .end()
-        .expect(0, "Running 3 blocks");
+        .expect(0, "Running 4 blocks");
     let after = host.read("out/results.jsonl");
     assert!(after.starts_with(&before));
     let report = host.report("out");
     assert_eq!(
         (&report["interval"], &report["comparisons"][0]["blocks"]),
-        (&"fixed".into(), &5.into())
+        (&"fixed".into(), &6.into())
     );
     assert_eq!(
         host.records("period")

@@ -3,18 +3,22 @@
 use std::path::Path;
 use std::process::Child;
 
+use procfs_core::FromRead;
+use procfs_core::process::Stat;
+
 use crate::mock::{Host, eventually, signal};
 
 /// Its first period, the canary of `fast`, lasts long enough to interfere with.
-const SLOW_PLAN: &str =
+pub const SLOW_PLAN: &str =
     "--period 60s --washout 0s --better higher --out out --metric-cmd \"$METRIC\"";
-const QUICK_PLAN: &str = "run $QUICK --metric-cmd \"$METRIC\" --arm kernel";
+pub const QUICK_PLAN: &str = "run $QUICK --metric-cmd \"$METRIC\" --arm kernel";
 
-/// A scheduler started by hand, with an argument, a variable and a folder to be restored.
-fn start_incumbent(host: &Host) -> Child {
-    let mut command = host.command("scx_mock");
+/// A scheduler started by hand, with an argument, a variable, a folder, a umask and a nice value to
+/// be restored.
+pub fn start_incumbent(host: &Host) -> Child {
+    let mut command = host.command("sh");
     let child = command
-        .args(["old", "two words"])
+        .args(["-c", "umask 0057; exec nice -n 3 scx_mock old 'two words'"])
         .env("SECRET", "hunter2")
         .current_dir(host.path("bin"))
         .spawn();
@@ -23,7 +27,7 @@ fn start_incumbent(host: &Host) -> Child {
 }
 
 #[track_caller]
-fn assert_restored(host: &Host, mut original: Child) {
+pub fn assert_restored(host: &Host, mut original: Child) {
     assert_eq!(host.running(), "old");
     let pid = host.await_scheduler("old");
     assert_ne!(pid as u32, original.id());
@@ -40,11 +44,17 @@ fn assert_restored(host: &Host, mut original: Child) {
         host.path(&format!("proc/{pid}/cwd")).read_link().unwrap(),
         host.path("bin")
     );
+    let nice = |dir: &str| Stat::from_file(format!("/proc/{dir}/stat")).unwrap().nice;
+    assert!(
+        host.read(&format!("proc/{pid}/status"))
+            .contains("Umask:\t0057")
+    );
+    assert_eq!(nice(&pid.to_string()), (nice("self") + 3).min(19));
     assert!(!host.read("out/results.jsonl").contains("hunter2"));
     assert!(!host.path("run/scx_ab/displaced.json").exists());
 }
 
-fn is_alive(pid: &str) -> bool {
+pub fn is_alive(pid: &str) -> bool {
     Path::new("/proc").join(pid.trim()).join("exe").exists()
 }
 
@@ -137,6 +147,14 @@ fn kill_9_takes_the_arm_along_even_behind_a_wrapper_and_resuming_restores() {
     signal(host.await_scheduler("fast"), libc::SIGSTOP);
     running.signal(libc::SIGKILL);
     eventually("the kernel's scheduler", || host.running() == "kernel");
+    running.end();
+    host.ab("report out")
+        .expect(0, "The run stopped old, which is still stopped");
+    let another = "run --period 100ms --washout 0s --better higher --metric-cmd 'echo 1' --blocks 2 --out other";
+    host.ab(&format!("{another} --arm current --arm kernel"))
+        .expect(3, "old is still stopped");
+    host.ab(&format!("{another} --arm kernel --arm kernel"))
+        .expect(0, "old is still stopped");
 
     let running = host.start("run --resume --out out");
     host.await_scheduler("fast");
@@ -153,7 +171,7 @@ fn a_killed_arm_is_a_result_and_is_never_retried() {
     let metric = "\"if test \\$(grep -c slow seen) = 1 && grep -q slow sys/kernel/sched_ext/root/ops; then \
                   kill -9 \\$(cd proc; echo [0-9]*); sleep 0.1; fi; cat sys/kernel/sched_ext/root/ops >>seen; echo >>seen; $METRIC\"";
     let line = format!(
-        "run $QUICK --metric-cmd {metric} --arm kernel --arm 'scx_mock slow' --arm 'scx_mock fast' --blocks 3 --take-over"
+        "run $QUICK --metric-cmd {metric} --arm kernel --arm 'scx_mock slow' --arm 'scx_mock fast' --blocks 7 --seed 1 --take-over"
     );
     host.write("seen", "");
     host.ab(&line).expect(4, "B was ejected");

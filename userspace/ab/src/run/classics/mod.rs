@@ -117,6 +117,15 @@ impl Tuning {
             .collect()
     }
 
+    /// The names of the settings that nobody chose.
+    pub fn defaults(&self) -> Vec<String> {
+        let defaults = self
+            .settings
+            .iter()
+            .filter(|(_, setting)| setting.source == "default");
+        defaults.map(|(name, _)| name.clone()).collect()
+    }
+
     /// What would turn these into `wanted`, unless that takes a reload. It names every live
     /// setting, since a default may follow another setting.
     pub fn change_to(&self, wanted: &Self) -> Option<Change> {

@@ -3,6 +3,8 @@
 //! Each host drifts steeply, follows a daily cycle, and has noise that persists from one period to
 //! the next. Its periods go through the plan's own schedule, [`Results`] and [`Assessment`].
 
+mod traps;
+
 use std::f64::consts::TAU;
 use std::path::PathBuf;
 
@@ -38,11 +40,37 @@ fn plan(arms: usize, blocks: u32) -> Plan {
         guard_strikes: 3,
         metric_timeout_ms: 10_000,
         load_timeout_ms: 60_000,
+        also: Vec::new(),
+        cgroups: Vec::new(),
+        covariate: None,
     }
 }
 
 fn normal(rng: &mut fastrand::Rng) -> f64 {
     (-2.0 * (1.0 - rng.f64()).ln()).sqrt() * (TAU * rng.f64()).cos()
+}
+
+/// Results with no periods yet, on a host named after the seed.
+fn begin(plan: &Plan, seed: u32) -> Results {
+    let header = Header {
+        format: 1,
+        id: seed.to_string(),
+        seed,
+        working_dir: "/".into(),
+        plan: plan.clone(),
+    };
+    let mut results = Results::new(header);
+    let host = Host {
+        name: seed.to_string(),
+        ..Host::default()
+    };
+    results
+        .add(Record::Start(Start {
+            host,
+            ..Start::default()
+        }))
+        .unwrap();
+    results
 }
 
 #[derive(Clone, Copy, Default)]
@@ -58,24 +86,7 @@ struct World {
 impl World {
     /// Runs `plan` until it ends or `stop` says so after a block.
     fn run(self, plan: &Plan, seed: u32, stop: impl Fn(&Results) -> bool) -> Results {
-        let header = Header {
-            format: 1,
-            id: seed.to_string(),
-            seed,
-            working_dir: "/".into(),
-            plan: plan.clone(),
-        };
-        let mut results = Results::new(header);
-        let host = Host {
-            name: seed.to_string(),
-            ..Host::default()
-        };
-        results
-            .add(Record::Start(Start {
-                host,
-                ..Start::default()
-            }))
-            .unwrap();
+        let mut results = begin(plan, seed);
         let mut rng = fastrand::Rng::with_seed(!u64::from(seed));
         let (mut time, mut noise, mut wander) = (0.0, 0.0, 0.0);
         for block in plan.schedule(seed.into()) {
@@ -250,9 +261,11 @@ fn half_a_percent_is_found_in_the_blocks_that_calibration_predicts() {
         "a 0.5% effect found in the predicted {} blocks",
         plan.blocks
     );
-    assert!(
-        (75.0..=85.0).contains(&rate(&what, TRIALS, |seed| world.interval(&plan, seed).low > 0.0))
-    );
+    let found = |seed| {
+        let results = world.run(&plan, seed, |_| false);
+        Assessment::new(&Fleet::of_one(&results), 1).verdict == Verdict::Better
+    };
+    assert!((75.0..=85.0).contains(&rate(&what, TRIALS, found)));
 }
 
 #[test]
