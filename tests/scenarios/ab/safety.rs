@@ -238,9 +238,7 @@ fn systemd(g: &mut Guest) -> Result<()> {
     let settings = change_live(g)?;
     beside_systemd(
         g,
-        &format!(
-            "scx_ab run --out /tmp/ab {PLAN} {METRIC} --arm kernel --arm scx_eevdf --take-over"
-        ),
+        &format!("scx_ab run --out /tmp/ab {PLAN} {METRIC} --arm current --arm kernel"),
     )?;
     ensure_restored(g, &settings)?;
     let unit = beside_systemd(g, "systemctl show -p ActiveState,NRestarts sched")?

@@ -47,7 +47,7 @@ pub fn main() -> ExitCode {
     if let Some(root) = std::env::var_os("SCX_AB_TEST_ROOT") {
         scx_classics_host::set_root(root.into());
     }
-    let result = match Cli::parse() {
+    let result = match arguments() {
         Cli::Run(args) => run::run(&args),
         Cli::Report(args) => printed(report(&args)),
         Cli::Top(args) => printed(top::top(&args)),
@@ -61,6 +61,21 @@ pub fn main() -> ExitCode {
         Status::of(&error)
     });
     status.into()
+}
+
+/// A complaint about an argument quotes it, password and all.
+fn arguments() -> Cli {
+    Cli::try_parse().unwrap_or_else(|error| {
+        let complaint = error.to_string();
+        if error.use_stderr() && secrets::mask(&complaint) != complaint {
+            clap::Error::raw(
+                error.kind(),
+                secrets::mask(complaint.trim_start_matches("error: ")),
+            )
+            .exit();
+        }
+        error.exit()
+    })
 }
 
 /// A reader that has seen enough, as `head` has, is no error.

@@ -43,7 +43,11 @@ fn secrets(previous: &str, word: &str) -> Vec<Range<usize>> {
             found.push(start + user..start + at);
         }
     }
-    if let Some(query) = word.find('?').filter(|&at| word[..at].contains('/')) {
+    let is_path = word.trim_start_matches(['(', '\'']).starts_with('/') && !word.contains("://");
+    if let Some(query) = word
+        .find('?')
+        .filter(|&at| word[..at].contains('/') && !is_path)
+    {
         let mut start = query + 1;
         for field in word[start..].split('&') {
             let name = field.find('=').map_or(0, |equals| equals + 1);
@@ -92,8 +96,8 @@ mod tests {
                 "curl -u bob:*** -H 'Authorization: Bearer ***' h",
             ),
             (
-                "sort -u file; http://h:80/a@b? Why?",
-                "sort -u file; http://h:80/a@b? Why?",
+                "sort -u file; /sys/cpu?/x=1 http://h:80/a@b? Why?",
+                "sort -u file; /sys/cpu?/x=1 http://h:80/a@b? Why?",
             ),
         ] {
             assert_eq!(mask(text), want);

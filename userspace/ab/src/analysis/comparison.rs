@@ -45,7 +45,7 @@ impl Estimate {
             baseline_mean,
             arm_mean,
             baseline_typical: effect.map(|e| e.baseline),
-            arm_typical: effect.map(|e| e.baseline + e.baseline.abs() * e.percent() / 100.0),
+            arm_typical: effect.map(Effect::arm),
             blocks: pairs.0.len(),
         }
     }

@@ -51,13 +51,8 @@ pub fn switching(fleet: &Fleet) -> Vec<Switching> {
             ),
         })
     };
-    fleet
-        .plan()
-        .arms
-        .iter()
-        .enumerate()
-        .filter_map(of_arm)
-        .collect()
+    let arms = fleet.plan().arms.iter().enumerate();
+    arms.filter_map(of_arm).collect()
 }
 
 /// Says each thing once, and in a fleet, on which hosts it holds.
@@ -357,11 +352,6 @@ pub fn in_effect(fleet: &Fleet) -> Vec<InEffect> {
             assigned: period.assigned.clone(),
         })
     };
-    fleet
-        .plan()
-        .arms
-        .iter()
-        .enumerate()
-        .filter_map(of_arm)
-        .collect()
+    let arms = fleet.plan().arms.iter().enumerate();
+    arms.filter_map(of_arm).collect()
 }

@@ -75,6 +75,14 @@ impl Results {
         }
         if let Record::Period(period) = &mut record {
             period.previous = std::mem::replace(&mut self.last_arm, period.arm);
+            // A lease sets every live setting, so only a canary shows which were left at their defaults.
+            let canary = self
+                .canaries
+                .iter()
+                .rfind(|canary| canary.arm == period.arm);
+            if let Some(canary) = canary.filter(|_| period.block > 0) {
+                period.defaults.clone_from(&canary.defaults);
+            }
             self.upgrade.apply(&self.header.plan, &mut period.readings);
         }
         match record {

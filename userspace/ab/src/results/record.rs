@@ -93,7 +93,7 @@ pub struct Period {
     /// Whether it scheduled only tasks that had asked for it.
     pub partial: bool,
     pub settings: Option<Settings>,
-    /// The settings that nobody chose, which may rightly differ from host to host.
+    /// The settings that nobody chose, which may rightly differ from host to host. Stored in canaries.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub defaults: Vec<String>,
     /// What the files that the arm wrote to then read.

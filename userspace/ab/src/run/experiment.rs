@@ -121,10 +121,21 @@ impl Experiment<'_> {
                 self.console
                     .say(format!("No reading under {}: {why}.", plan::letter(arm)));
             }
-            self.rig
+            let results = &self.journal.results;
+            let heard = self
+                .rig
                 .guards
-                .judge_silence(self.journal.results.plan(), block, arm, &period.readings)
-                .map_err(Stop::Blind)?;
+                .judge_silence(results.plan(), block, arm, &period.readings);
+            if let Err(why) = heard {
+                // A block that is cut short runs afresh, which must not wipe out this arm's loss.
+                let before = results.periods().filter(|p| p.block < block).last();
+                if block > results.blocks_done()
+                    && before.is_some_and(|p| p.readings.get(PRIMARY).is_ok())
+                {
+                    self.suspect(block, arm, format!("under {} {why}", plan::letter(arm)))?;
+                }
+                return Err(Stop::Blind(why));
+            }
         }
         Ok(period)
     }
@@ -142,15 +153,20 @@ impl Experiment<'_> {
             plan::letter(arm),
             plan::letter(suspect)
         );
-        let recorded = self.journal.append(Record::Trip(Trip {
-            time: results::now(),
-            block,
-            arm: suspect,
-            detail: detail.clone(),
-        }));
+        let recorded = self.suspect(block, suspect, detail.clone());
         recorded.map_or_else(Stop::from, |()| {
             Stop::guard(format!("{detail}. No arm is barred"))
         })
+    }
+
+    /// Records a trip that bars nobody, and counts as a reading that `arm` lost.
+    fn suspect(&mut self, block: u32, arm: usize, detail: String) -> anyhow::Result<()> {
+        self.journal.append(Record::Trip(Trip {
+            time: results::now(),
+            block,
+            arm,
+            detail,
+        }))
     }
 
     fn alibi(&mut self, arm: usize, tripped: Tripped) -> Result<Option<&'static str>, Stop> {
@@ -172,21 +188,24 @@ impl Experiment<'_> {
     }
 
     /// Records a failure against its arm, which bars the arm for good. The kernel's scheduler is
-    /// never barred, since there is nothing safer to fall back on.
+    /// only ever suspected, since there is nothing safer to fall back on.
     fn blame(&mut self, block: u32, arm: usize, stop: Stop) -> Stop {
         let Stop::Failed(cause, detail) = stop else {
             return stop;
         };
         let summary = format!("{} {}: {detail}", plan::letter(arm), cause.words());
-        if !self.rig.is_bare(arm)
-            && let Err(error) = self.journal.append(Record::Failure(Failure {
+        let recorded = if self.rig.is_bare(arm) {
+            self.suspect(block, arm, summary.clone())
+        } else {
+            self.journal.append(Record::Failure(Failure {
                 time: results::now(),
                 block,
                 arm,
                 cause,
                 detail,
             }))
-        {
+        };
+        if let Err(error) = recorded {
             return Stop::Failed(
                 cause,
                 format!("{summary}. Do not resume, as that went unrecorded: {error:#}"),

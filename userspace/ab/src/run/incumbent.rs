@@ -18,7 +18,7 @@ use crate::job::{Job, wait_until};
 
 /// Lets `--resume` restore the scheduler after a crash. It is under /run because a reboot makes it
 /// moot, and apart from the results because an environment can hold secrets.
-const NOTE: &str = "/run/scx_ab/displaced.json";
+pub const NOTE: &str = "/run/scx_ab/displaced.json";
 /// Longer than systemd's own patience with a unit.
 const TIMEOUT: Duration = Duration::from_secs(120);
 
@@ -140,13 +140,12 @@ impl Incumbent {
         }))
     }
 
-    /// The scheduler that an experiment stopped and has not brought back. Once any scheduler
-    /// runs again, someone has seen to it.
+    /// The scheduler that an experiment stopped and has not brought back, unless another runs.
     pub fn left_behind() -> Option<Self> {
-        if !SchedExt::read().is_disabled() {
-            let _ = fs::remove_file(host::path(NOTE));
-        }
-        serde_json::from_slice(&fs::read(host::path(NOTE)).ok()?).ok()
+        let note = fs::read(host::path(NOTE)).ok()?;
+        serde_json::from_slice(&note)
+            .ok()
+            .filter(|_| SchedExt::read().is_disabled())
     }
 
     pub fn stop(&self) -> Result<()> {

@@ -276,9 +276,10 @@ fn left_behind(header: &Header) -> Result<Option<Incumbent>> {
         return Ok(stopped);
     };
     let news = format!(
-        "{} is still stopped, by a run that did not end in order; `scx_ab run --resume --out {}` restores it",
+        "{} is still stopped, by a run that did not end in order; `scx_ab run --resume --out {}` restores it, and deleting {} forgets it",
         other.ops,
-        other.dir.display()
+        other.dir.display(),
+        incumbent::NOTE
     );
     if header.plan.arms.iter().any(Arm::is_current) {
         return Err(

@@ -212,7 +212,8 @@ impl<'a> Rig<'a> {
         let sensors = watch.sensors;
         let in_effect = tuning(&mut watch)?;
         period.settings = in_effect.as_ref().map(Tuning::values);
-        period.defaults = in_effect.iter().flat_map(Tuning::defaults).collect();
+        let canary = in_effect.iter().filter(|_| turn.block == 0);
+        period.defaults = canary.flat_map(Tuning::defaults).collect();
         watch.sleep(turn.washout)?;
 
         let openings = collect(&mut watch, begin(metrics, Source::needs_opening, planned))?;

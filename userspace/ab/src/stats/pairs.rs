@@ -136,6 +136,16 @@ impl Effect {
         self.scale.percent(self.sample.mean)
     }
 
+    /// The arm's typical reading. Of a fall to zero, rounding would leave a trace.
+    pub fn arm(&self) -> f64 {
+        let level = self.baseline + self.baseline.abs() * self.percent() / 100.0;
+        if level.abs() < 1e-12 * self.baseline.abs() {
+            0.0
+        } else {
+            level
+        }
+    }
+
     pub fn interval_percent(&self) -> Option<Interval> {
         let interval = self.sample.interval(self.alpha, self.horizon)?;
         Some(self.scale.interval_percent(interval))

@@ -346,6 +346,50 @@ fn an_arm_is_not_barred_for_anothers_sickness() {
 }
 
 #[test]
+fn resuming_does_not_wipe_out_what_stopped_a_run() {
+    // The eighth reading is B's, and the first of block 3.
+    let once = "\"$METRIC; test \\$(wc -l <reads) != 8\"";
+    for (arms, guard, words) in [
+        ("--arm kernel --arm 'scx_mock slow'", "", "gives no reading"),
+        (
+            "--arm 'scx_mock fast' --arm kernel",
+            "--guard 'primary>0'",
+            "B tripped a guard",
+        ),
+    ] {
+        let host = Host::new();
+        let line = format!(
+            "run --period 100ms --washout 0s --better lower --out out {arms} {guard} --metric-cmd {once} --guard-strikes 1 --blocks 8 --seed 1"
+        );
+        host.ab(&line).expect(5, words);
+        host.ab("run --resume --out out")
+            .expect(0, "is inconclusive")
+            .expect(0, "B lost 1 reading");
+    }
+}
+
+#[test]
+fn a_default_that_follows_the_host_is_still_one_arm() {
+    let host = Host::new();
+    for (name, slice_us) in [("a", 1400), ("b", 2800)] {
+        store(&host, name, |record| {
+            match record["record"].as_str().unwrap() {
+                "header" => record["id"] = json!(name),
+                "start" => record["host"]["name"] = json!(name),
+                _ if record["arm"] == 1 => {
+                    record["settings"] = json!({"slice-us": slice_us});
+                    if record["block"] == 0 {
+                        record["defaults"] = json!(["slice-us"]);
+                    }
+                }
+                _ => {}
+            }
+        });
+    }
+    host.ab("report a b").expect(0, "is worse");
+}
+
+#[test]
 fn secrets_are_shown_nowhere_and_results_are_the_invokers_alone() {
     let host = Host::new();
     let url = "http://bob:hunter2@127.0.0.1/m?token=hunter2";
@@ -365,6 +409,14 @@ fn secrets_are_shown_nowhere_and_results_are_the_invokers_alone() {
     for shown in [ended.stdout, ended.stderr, json, host.read("page.html")] {
         assert!(!shown.contains("hunter2"), "{shown}");
     }
+    let typo = format!("run --out x --also 'a --metric-url {url}'");
+    assert!(
+        !host
+            .ab(&typo)
+            .expect(2, "bob:***@")
+            .stderr
+            .contains("hunter2")
+    );
     let us = host.path("").metadata().unwrap().uid();
     for file in ["out/results.jsonl", "out/arm-B.log"] {
         let metadata = host.path(file).metadata().unwrap();
