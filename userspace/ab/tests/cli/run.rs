@@ -156,8 +156,8 @@ fn a_benchmark_gives_its_time_or_what_it_prints() {
     assert_eq!(readings(&host, false), [42.5; 6]);
 }
 
-#[test]
-fn an_endpoint_is_scraped_at_both_edges() {
+/// Answers the nth request, from 1, with `page(n)`. Returns the URL.
+pub fn serve(mut page: impl FnMut(u32) -> String + Send + 'static) -> String {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let url = format!("http://{}/metrics", listener.local_addr().unwrap());
     thread::spawn(move || {
@@ -166,12 +166,7 @@ fn an_endpoint_is_scraped_at_both_edges() {
                 .lines()
                 .map_while(Result::ok)
                 .find(String::is_empty);
-            // A long history of fast requests, then half of them in each bucket.
-            let (fast, all) = (9000 + 10 * n, 9000 + 20 * n);
-            let page = format!(
-                "# TYPE t histogram\nt_bucket{{le=\"1\"}} {fast}\nt_bucket{{le=\"3\"}} {all}\n\
-                 t_bucket{{le=\"+Inf\"}} {all}\nt_count {all}\n# EOF\n"
-            );
+            let page = page(n);
             write!(
                 client,
                 "HTTP/1.1 200 OK\r\nContent-Length: {}\r\n\r\n{page}",
@@ -179,6 +174,19 @@ fn an_endpoint_is_scraped_at_both_edges() {
             )
             .unwrap();
         }
+    });
+    url
+}
+
+#[test]
+fn an_endpoint_is_scraped_at_both_edges() {
+    let url = serve(|n| {
+        // A long history of fast requests, then half of them in each bucket.
+        let (fast, all) = (9000 + 10 * n, 9000 + 20 * n);
+        format!(
+            "# TYPE t histogram\nt_bucket{{le=\"1\"}} {fast}\nt_bucket{{le=\"3\"}} {all}\n\
+             t_bucket{{le=\"+Inf\"}} {all}\nt_count {all}\n# EOF\n"
+        )
     });
     let host = Host::new();
     let line = format!(

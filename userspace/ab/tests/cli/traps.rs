@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use crate::mock::{Host, eventually};
 use crate::report::{store, store_host};
-use crate::run::KERNEL_AND_FAST;
+use crate::run::{KERNEL_AND_FAST, serve};
 use crate::safety::is_alive;
 
 const UNDER_FAST: &str = "grep -qs fast sys/kernel/sched_ext/root/ops";
@@ -254,6 +254,69 @@ fn an_arm_that_serves_nothing_now_and_then_breaks_a_limit() {
         5,
         "B tripped a guard: 'primary>0.001' failed 3 times in 9 periods: it was 0",
     );
+}
+
+#[test]
+fn the_reset_of_one_series_among_two_is_no_rate() {
+    // The sum rises all along. The seventh scrape closes the first period.
+    let url = serve(|n| {
+        format!(
+            "a_total{{w=\"1\"}} {}\na_total{{w=\"2\"}} {}\n",
+            1000 * n,
+            10 * (n % 7)
+        )
+    });
+    let host = Host::new();
+    host.ab(&format!(
+        "{KERNEL_AND_FAST} --blocks 2 --metric-url {url} --metric-name a"
+    ))
+    .expect(0, "");
+    assert_eq!(
+        host.records("period")[2]["missing"]["primary"],
+        "the counter was reset"
+    );
+}
+
+/// A histogram of 100 requests a scrape, all of which take `seconds(under_fast, scrapes under it)`.
+fn p99_of(host: &Host, seconds: fn(bool, u32) -> f64) -> String {
+    let ops = host.path("sys/kernel/sched_ext/root/ops");
+    let (mut buckets, mut under_fast) =
+        ([0.005, 0.01, 0.1, 10.0, f64::INFINITY].map(|le| (le, 0)), 0);
+    let url = serve(move |n| {
+        under_fast += u32::from(ops.exists());
+        let lines = buckets.iter_mut().map(|(le, count)| {
+            *count += 100 * u32::from(seconds(ops.exists(), under_fast) <= *le);
+            format!("t_bucket{{le=\"{le}\"}} {count}\n")
+        });
+        format!("{}t_count {}\n", lines.collect::<String>(), 100 * n)
+    });
+    format!(
+        "run --period 100ms --washout 0s --better lower --out out --arm kernel --arm 'scx_mock fast' --seed 1 \
+             --metric-url {url} --metric-name t --metric-quantile 0.99"
+    )
+}
+
+#[test]
+fn a_quantile_is_trusted_no_further_than_its_buckets() {
+    let host = Host::new();
+    let line = p99_of(&host, |fast, _| if fast { 0.0036 } else { 0.0009 });
+    let ended = host
+        .ab(&format!("{line} --blocks 6"))
+        .expect(0, "is inconclusive");
+    assert!(ended.stderr.find("finer buckets").unwrap() < ended.stderr.find("block 1/6").unwrap());
+
+    let spiky = |fast, scrapes| match fast {
+        true if scrapes % 6 == 0 => 30.0,
+        true => 0.008,
+        false => 0.05,
+    };
+    let host = Host::new();
+    host.ab(&format!("{} --blocks 9", p99_of(&host, spiky)))
+        .expect(0, "is inconclusive")
+        .expect(0, "Under B, 3 readings went off the scale");
+    let host = Host::new();
+    host.ab(&format!("{} --guard 'primary<1'", p99_of(&host, spiky)))
+        .expect(5, "it was over 10.00");
 }
 
 #[test]
