@@ -129,7 +129,6 @@ pub fn beside_systemd(g: &Guest, line: &str) -> Result<String> {
 
 /// The README's commands for a host with sched_ext, as written. dpkg stands in for apt.
 fn readme(g: &mut Guest) -> Result<()> {
-    g.allow_kernel_message("");
     install_package(g)?;
     start_systemd(g)?;
     let text = read("/src/README.md")?;
@@ -145,7 +144,6 @@ fn readme(g: &mut Guest) -> Result<()> {
 }
 
 fn systemd(g: &mut Guest) -> Result<()> {
-    g.allow_kernel_message("");
     install_package(g)?;
     start_systemd(g)?;
     let systemctl = |args: &str| beside_systemd(g, &format!("systemctl {args}"));

@@ -145,7 +145,6 @@ fn check(_: &mut Guest) -> Result<()> {
 
 /// Turns far longer than a very short watchdog.
 fn ejection(g: &mut Guest) -> Result<()> {
-    g.allow_kernel_message("");
     let mut load = command("--slice-us 100000 --max-wait-ms 15000");
     let scheduler = g.load_with(POLICY, load.env("SCX_TIMEOUT_MS", "500"))?;
     let hogs = task().count(24).cpu(1).hog()?;
@@ -256,7 +255,6 @@ fn read_only_run(g: &mut Guest) -> Result<()> {
 }
 
 fn foreign(g: &mut Guest) -> Result<()> {
-    g.allow_kernel_message("");
     let upstream = g.load("bpfland", &[])?;
     for args in ["", "get", "set --slice-us 500", "--monitor 1"] {
         refused(&mut command(args), 6, "not part of scx-classics")?;

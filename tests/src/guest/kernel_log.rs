@@ -8,6 +8,14 @@ use anyhow::{Context, Result};
 
 const WARNING: u32 = 4;
 const INFO: u32 = 6;
+/// How the kernel announces a bug or a stall. Nothing excuses a line that has one of these.
+const ALARMS: &[&str] = &[
+    "WARNING:",
+    "BUG:",
+    "Oops",
+    "detected stall",
+    "blocked for more than",
+];
 /// Warnings that say nothing about a scheduler's health.
 const HARMLESS: &[&str] = &[
     // Callbacks and field writes that older kernels need.
@@ -34,9 +42,7 @@ impl Message {
         let mentions = |word: &str| self.text.contains(word);
         let excused =
             HARMLESS.iter().copied().any(mentions) || allowed.iter().any(|text| mentions(text));
-        self.level <= WARNING
-            && !excused
-            && (!ejected || ["WARNING:", "BUG:"].into_iter().any(mentions))
+        self.level <= WARNING && (ALARMS.iter().copied().any(mentions) || !(excused || ejected))
     }
 }
 
@@ -107,6 +113,30 @@ fn only_the_named_report_is_excused() {
         left.join(","),
         "before,between,cut here,other,end trace,known"
     );
+}
+
+#[test]
+fn no_excuse_covers_a_bug() {
+    let is_fault = |text: &str, ejected| {
+        let message = parse(&format!("3,812,52513798,-;{text}\n")).unwrap();
+        message.is_fault(&["sched_ext".into()], ejected)
+    };
+    for ejected in [false, true] {
+        assert!(!is_fault("sched_ext: a peer's remark", ejected));
+        assert!(is_fault(
+            "BUG: scheduling while atomic: sched_ext_helpe",
+            ejected
+        ));
+        assert!(is_fault(
+            "WARNING: CPU: 0 at kernel/time/clocksource.c:1",
+            ejected
+        ));
+        assert!(is_fault(
+            "rcu: INFO: rcu_preempt detected stalls on CPUs",
+            ejected
+        ));
+    }
+    assert!(is_fault("Call Trace:", false) && !is_fault("Call Trace:", true));
 }
 
 #[test]

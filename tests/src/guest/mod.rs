@@ -171,13 +171,15 @@ impl Guest<'_> {
         .map(drop)
     }
 
-    /// Lets the kernel log warnings that contain this text.
+    /// Lets the kernel log warnings that contain this text. Its reports of bugs still count.
     pub fn allow_kernel_message(&mut self, text: &str) {
+        assert!(!text.trim().is_empty(), "name the message that is allowed");
         self.allowed_messages.push(text.to_owned());
     }
 
     /// Lets the kernel report a bug of its own, if a line of the report has this text.
     pub fn allow_kernel_report(&mut self, text: &str) {
+        assert!(!text.trim().is_empty(), "name the report that is allowed");
         self.allowed_reports.push(text.to_owned());
     }
 
