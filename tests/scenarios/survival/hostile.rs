@@ -1,21 +1,14 @@
 //! Hostile load on CPUs that truly run in parallel, while the settings change.
 
-use std::fs;
-use std::path::Path;
-use std::process::Command;
-
 use fastrand::Rng;
 use scx_tests::enable_seq;
 use scx_tests::prelude::*;
 
 use super::{
-    MODES, allow_hotplug_messages, await_cpus, endure, set_online, stress_ng, suspend,
-    under_each_mode, with_canaries,
+    BOUND_S, MODES, allow_hotplug_messages, await_cpus, endure, set_online, stress_ng, suspend,
+    under_each_mode, watching, with_canaries,
 };
 use crate::fiddler::Fiddler;
-
-/// While this file exists, the settings stay as they were loaded.
-const CALM: &str = "/tmp/calm";
 
 type Ingredient = fn(&Guest, &mut Rng, Duration) -> Result<()>;
 
@@ -130,21 +123,12 @@ fn with_fiddling(
                     .sparing(sparing),
             )
         };
-        let is_calm = || Path::new(CALM).exists();
         // The scheduler hangs up on a client that is starved for long, and is away during a restart.
         for round in 0.. {
             let mut fiddler = fresh(round);
-            while !is_calm()
-                && let Ok(Ok(change)) = fiddler.as_mut().map(|fiddler| fiddler.change(&[]))
-            {
+            while let Ok(Ok(change)) = fiddler.as_mut().map(|fiddler| fiddler.change(&[])) {
                 change.iter().for_each(|_| probe.count());
                 sleep(ms(100));
-            }
-            while is_calm() {
-                Command::new(format!("scx_{policy}"))
-                    .arg("reset")
-                    .output()?;
-                sleep(secs(2));
             }
             sleep(ms(500));
         }
@@ -247,29 +231,24 @@ pub fn meddle(g: &Guest, random: &mut Rng, length: Duration, pause: Duration) ->
         task().count(6).sleeper()?,
         task().count(2).pipe_pair()?,
     ];
-    let tasks = Vec::from_iter(workloads.iter().flat_map(|tasks| tasks.chunks(1)));
-    let (window, end) = (Window::open(&tasks)?, now() + length);
-    while now() < end {
-        let mask = random.u32(1..1 << g.cpus());
-        let change = match random.u32(..8) {
-            0 => task().nice(random.i32(-20..20)),
-            1 => task().policy([Policy::Idle, Policy::Batch, Policy::Normal][random.usize(..3)]),
-            2 => task().cgroup(&groups[random.usize(..2)]),
-            _ => task().cpus((0..g.cpus()).filter(|cpu| mask >> cpu & 1 == 1)),
-        };
-        change.apply(tasks[random.usize(..tasks.len())])?;
-        sleep(pause.mul_f64(random.f64()));
-    }
-    let window = window.close()?;
-    let stuck = tasks
-        .iter()
-        .filter(|task| window.share(task) == 0.0)
-        .count();
-    ensure!(
-        stuck == 0 || length.as_secs_f64() < super::BOUND_S,
-        "{stuck} tasks never ran"
-    );
-    Ok(())
+    let tasks = Vec::from_iter(workloads.iter().flat_map(|tasks| tasks.iter()));
+    watching(g, "a changed task", &tasks, || {
+        let end = now() + length;
+        while now() < end {
+            let mask = random.u32(1..1 << g.cpus());
+            let change = match random.u32(..8) {
+                0 => task().nice(random.i32(-20..20)),
+                1 => {
+                    task().policy([Policy::Idle, Policy::Batch, Policy::Normal][random.usize(..3)])
+                }
+                2 => task().cgroup(&groups[random.usize(..2)]),
+                _ => task().cpus((0..g.cpus()).filter(|cpu| mask >> cpu & 1 == 1)),
+            };
+            change.apply_to_pid(tasks[random.usize(..tasks.len())].pid())?;
+            sleep(pause.mul_f64(random.f64()));
+        }
+        Ok(())
+    })
 }
 
 fn extremes(g: &Guest, _: &mut Rng, length: Duration) -> Result<()> {
@@ -324,18 +303,26 @@ fn cgroups(g: &Guest, random: &mut Rng, length: Duration) -> Result<()> {
     Ok(())
 }
 
-fn crowd(_: &Guest, random: &mut Rng, length: Duration) -> Result<()> {
+fn crowd(g: &Guest, random: &mut Rng, length: Duration) -> Result<()> {
     let count = [300, 10_000][random.usize(..2)];
     let crowd = task().cpus(0..2).thread_crowd(count)?;
     endure(&crowd, length)?;
-    // Dying threads pass a kernel mutex along. If the settings make each wait for a slice of 100 ms,
-    // thousands take minutes, and the kernel reports the last as hung.
-    if count > 1000 {
-        fs::write(CALM, "")?;
+    // Dying threads pass a kernel mutex along, and each may wait out a slice of up to 100 ms.
+    // The kernel would call the last of them hung well within the limit.
+    const HUNG_AFTER_S: &str = "/proc/sys/kernel/hung_task_timeout_secs";
+    let limit_s = (0.06 * count as f64).max(BOUND_S);
+    let usual = read(HUNG_AFTER_S).ok().filter(|_| limit_s > BOUND_S);
+    if usual.is_some() {
+        write(HUNG_AFTER_S, limit_s as u64)?;
     }
+    let start = now();
     drop(crowd);
-    let _ = fs::remove_file(CALM);
-    Ok(())
+    g.expect(
+        &format!("{count} threads die in, s"),
+        (now() - start).as_secs_f64(),
+    )
+    .at_most(limit_s);
+    usual.map_or(Ok(()), |usual| write(HUNG_AFTER_S, usual))
 }
 
 fn hotplug(g: &Guest, random: &mut Rng, _: Duration) -> Result<()> {

@@ -38,6 +38,7 @@ pub fn scenarios() -> Vec<Scenario> {
         machines::scenarios(),
         hostile::scenarios(),
         loader_faults::scenarios(),
+        vec![Scenario::quick("a_lost_task_is_noticed", a_lost_task).must_fail("never ran again")],
     ];
     parts.into_iter().flatten().collect()
 }
@@ -71,37 +72,68 @@ fn under_each_mode(
     })
 }
 
-/// Runs `load` beside an ordinary task and the two that any policy serves last, and holds their
-/// waits to the bound.
-fn with_canaries(g: &Guest, load: impl FnOnce() -> Result<()>) -> Result<()> {
-    let canaries = [
-        task().hog()?,
-        task().nice(19).hog()?,
-        task().policy(Policy::Idle).hog()?,
-    ];
-    let watcher = watch_progress(&canaries.each_ref().map(|canary| &canary[0]), ms(250))?;
+/// Holds the waits of `tasks` to the bound during `load`, and afterwards until each has run again.
+/// So a task that is lost shows, however short the load is.
+fn watching(
+    g: &Guest,
+    who: &str,
+    tasks: &[&Task],
+    load: impl FnOnce() -> Result<()>,
+) -> Result<()> {
+    let watcher = watch_progress(tasks, ms(250))?;
     load()?;
+    let used = |task: &Task| Ok(task.usage()?.cpu);
+    let before = Result::<Vec<_>>::from_iter(tasks.iter().copied().map(used))?;
+    for (task, before) in tasks.iter().zip(before) {
+        wait_until(who, secs(BOUND_S as u64), || Ok(used(task)? > before))
+            .with_context(|| format!("{who} never ran again"))?;
+    }
     g.expect(
-        "a canary's longest wait, s",
+        &format!("{who}'s longest wait, s"),
         watcher.samples(1)?.max_us() / 1e6,
     )
     .at_most(BOUND_S);
     Ok(())
 }
 
+/// The proof that [`watching`] can fail.
+fn a_lost_task(g: &mut Guest) -> Result<()> {
+    let lost = task().hog()?;
+    watching(g, "a stopped task", &[&lost[0]], || {
+        lost.signal(libc::SIGSTOP);
+        endure(&lost, ms(100))
+    })
+}
+
+/// Runs `load` beside an ordinary task and the two that any policy serves last.
+fn with_canaries(g: &Guest, load: impl FnOnce() -> Result<()>) -> Result<()> {
+    let canaries = [
+        task().hog()?,
+        task().nice(19).hog()?,
+        task().policy(Policy::Idle).hog()?,
+    ];
+    let tasks = canaries.each_ref().map(|canary| &canary[0]);
+    watching(g, "a canary", &tasks, load)
+}
+
 /// Gives each CPU's kernel worker jobs for `length`. The watchdog's own job must not wait 15 s.
 pub fn expect_prompt_kernel_threads(g: &Guest, length: Duration) -> Result<()> {
-    let (end, mut longest) = (now() + length, Duration::ZERO);
+    /// The guard's second, and the turn that may have just begun.
+    const ONE_WAIT_S: f64 = 1.1;
+    let (end, mut jobs) = (now() + length, Vec::new());
     while now() < end {
         sleep(ms(500));
         let start = now();
         write("/proc/sys/vm/stat_refresh", 1)?;
-        longest = longest.max(now() - start);
+        jobs.push(now() - start);
     }
-    // Five waits of up to 1.1 s: a worker that blocks in an earlier job, the one that takes over,
-    // and three more while that starts a spare.
-    g.expect("a kernel worker's slowest job, s", longest.as_secs_f64())
-        .at_most(5.5);
+    let jobs = Samples::from_iter(jobs);
+    g.expect("a kernel worker's median job, s", jobs.p50_us() / 1e6)
+        .at_most(ONE_WAIT_S);
+    // A worker that blocks in an earlier job, the one that takes over, and three more threads
+    // while that starts a spare.
+    g.expect("its slowest, s", jobs.max_us() / 1e6)
+        .at_most(5.0 * ONE_WAIT_S);
     Ok(())
 }
 
@@ -147,8 +179,6 @@ fn suspend() -> Result<()> {
 fn await_cpus(g: &Guest) -> Result<()> {
     let scheduler = g.scheduler()?;
     let attached_here = format!("on {} CPU", g.cpus());
-    // Emulated, the verifier takes seconds of a whole CPU, and minutes of a share beside the load.
-    task().nice(-20).apply_to_pid(scheduler.pid())?;
     // The kernel unloads it from a worker, a moment after the change.
     sleep(secs(1));
     wait_until("the restart", secs(300), || {
@@ -162,6 +192,5 @@ fn await_cpus(g: &Guest) -> Result<()> {
                 .next_back()
                 .is_some_and(|line| line.contains(&attached_here)))
     })?;
-    task().nice(0).apply_to_pid(scheduler.pid())?;
     scheduler.accept_restarts().map(drop)
 }

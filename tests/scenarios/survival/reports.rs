@@ -39,6 +39,13 @@ pub fn scenarios() -> Vec<Scenario> {
             .on(machine().shift(3).memory_mib(2048))
             .kernels(KERNELS),
     );
+    let restart = Scenario::full("a_restart_beside_hogs", restart_beside_hogs);
+    all.push(
+        restart
+            .on(Machine::cpus(2))
+            .kernels(&["7.3"])
+            .under("eevdf", &[]),
+    );
     let pinned = Scenario::full("a_pinned_crowd_without_the_timer", pinned_crowd);
     all.push(
         needing_all(pinned)
@@ -243,6 +250,21 @@ fn ten_thousand_threads(g: &mut Guest) -> Result<()> {
             })
         })?;
     }
+    Ok(())
+}
+
+/// The loader verifies its BPF again, and competes for the CPU that this takes.
+fn restart_beside_hogs(g: &mut Guest) -> Result<()> {
+    allow_hotplug_messages(g)?;
+    let scheduler = g.scheduler()?;
+    let (alone, _hogs) = (scheduler.load_time(), task().count(32).hog()?);
+    set_online(1, false)?;
+    scheduler.await_restart()?;
+    g.expect(
+        "a restart beside 32 hogs, against a load alone",
+        scheduler.load_time().div_duration_f64(alone),
+    )
+    .at_most(40.0);
     Ok(())
 }
 
