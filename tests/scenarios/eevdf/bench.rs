@@ -42,7 +42,7 @@ fn sleeper(g: &mut Guest) -> Result<()> {
         "the preset's p99, us",
         wake_p99("--preset desktop", task())?,
     )
-    .at_most(0.7 * kernel);
+    .at_most(0.6 * kernel);
     Ok(())
 }
 
@@ -116,10 +116,10 @@ fn shares_with_a_hold(g: &mut Guest) -> Result<()> {
     };
     g.expect("of the hogs' time, to those with a hold, %", to_the_held()?)
         .near(50.0, 2.0);
-    // Wakers avoid a CPU that is held, so the other hogs bear them.
+    // Wakees avoid a CPU that is held, so the other hogs bear them.
     let _workers = task().count(3 * g.cpus()).comm("worker").request_worker()?;
     g.expect("the same beside workers, %", to_the_held()?)
-        .report();
+        .near(57.0, 2.0);
     Ok(())
 }
 
@@ -164,9 +164,9 @@ fn short_placement(g: &mut Guest) -> Result<()> {
     let last_pair = task().pipe_pair()?;
     println!("a pair on every CPU:");
     let (off, on) = in_both_states(&|state| crossing(state, &[&pairs, &last_pair]))?;
-    // Pairs that never leave a CPU idle stay put anyway, so a fraction of a point is noise.
-    g.expect("wake-ups that cross CPUs, %", on)
-        .at_most((off / 2.0).max(0.5));
+    // Pairs that never leave a CPU idle stay put anyway, with it or without.
+    g.expect("wake-ups that cross CPUs, %", off.max(on))
+        .at_most(0.2);
     drop(last_pair);
     println!("one CPU to spare:");
     let (off, on) = in_both_states(&|state| crossing(state, &[&pairs]))?;

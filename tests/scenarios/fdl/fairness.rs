@@ -136,8 +136,9 @@ fn crowd_at_the_floor(g: &mut Guest) -> Result<()> {
         waits(&window, &crowd).max_us() / 1e6,
     )
     .at_most(3.0);
+    // All but the fair container's floor of 5%, and what its rescues overdraw.
     g.expect("the bucket, % of a CPU", window.share(&web.hogs))
-        .between(89.0, 95.0);
+        .between(93.5, 95.0);
     Ok(())
 }
 

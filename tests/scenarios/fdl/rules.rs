@@ -357,7 +357,8 @@ fn ten_thousand_cgroups(g: &mut Guest) -> Result<()> {
     write("/proc/sys/fs/inotify/max_user_watches", 65_536)?;
     (0..10_000).try_for_each(|i| fs::create_dir(name(i)))?;
     let fdl = load(g, &["/crowd/svc-*:deadline_rr=50ms,guaranteed_shares=10"])?;
-    g.expect("load, s", fdl.load_time().as_secs_f64()).report();
+    g.expect("load, s", fdl.load_time().as_secs_f64())
+        .at_most(3.0);
     g.expect("buckets", listed(&fdl)?.len() as f64)
         .near(256.0, 0.0);
 

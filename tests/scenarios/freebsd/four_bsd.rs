@@ -184,14 +184,13 @@ fn workers(g: &mut Guest) -> Result<()> {
 /// A boost spares a worker the hog's slice after each read, though not after a kernel thread's visit.
 fn sleep_boost(g: &mut Guest) -> Result<()> {
     let boosted = workers_share(g, 19)?;
+    g.expect("a worker beside nice 19, %", boosted)
+        .at_least(70.0);
     g.expect("boosts", counter(g, "sleep_boosts")?)
         .at_least(1000.0);
     g.scheduler()?.run(&["set", "--sleep-boost", "none"])?;
-    g.expect(
-        "a worker beside nice 19 without them, %",
-        workers_share(g, 19)?,
-    )
-    .between(60.0, boosted - 2.0);
+    g.expect("without them, %", workers_share(g, 19)?)
+        .between(65.0, boosted - 3.0);
     Ok(())
 }
 

@@ -65,6 +65,19 @@ fn print_scores(rows: &[(&str, &[Score])]) {
 fn interbench(g: &mut Guest, compile: bool) -> Result<()> {
     let scores = g.compare("muqss", &[], |g| scores(g, compile, &task(), &TASKS))?;
     print_scores(&[("kernel", &scores.kernel), ("muqss", &scores.ours)]);
+    // The least of the deadlines met, or for Gaming of the work done, in %.
+    let floors = match compile {
+        false => [99.0, 99.0, 55.0, 75.0],
+        true => [99.0, 85.0, 40.0, 50.0],
+    };
+    for ((kind, score), floor) in TASKS.iter().zip(&scores.ours).zip(floors) {
+        let (what, value) = match kind {
+            Interactive::Gaming => ("work done", score.cpu_pct),
+            _ => ("deadlines met", score.deadlines_pct),
+        };
+        g.expect(&format!("{kind:?}: {what}, %"), value)
+            .at_least(floor);
+    }
     Ok(())
 }
 
