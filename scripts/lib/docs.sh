@@ -33,3 +33,23 @@ for_each_settings_table() {
 ensure_not_stale() {
 	spliced "$@" | diff -u "$1" - || die "$1 is stale: run scripts/generate"
 }
+
+# differing_rows <TABLE: keeps the rows of an interbench table in which two schedulers lie over 10
+# points of % or 50 ms apart, and the headings of the loads that still have a row.
+differing_rows() {
+	awk -F ' [|] ' '
+		/^[|] [*][*]/ { heading = $0; below = 1; next }
+		!below { print; next }
+		{
+			least = most = $2 + 0
+			for (i = 3; i <= NF; i++) {
+				if ($i + 0 < least) least = $i + 0
+				if ($i + 0 > most) most = $i + 0
+			}
+		}
+		$1 !~ /the load/ && most - least > ($1 ~ /ms$/ ? 50 : 10) {
+			if (heading) print heading
+			heading = ""
+			print
+		}'
+}
