@@ -13,8 +13,8 @@ target = get_option('cargo_target_dir')
 cargo_env = {'CARGO_TARGET_DIR': target == '' ? meson.project_build_root() / 'cargo' : target}
 
 policies = run_command('ls', meson.project_source_root() / 'scheds', check: true).stdout().split()
-names = []
-selection = []
+names = ['scx-classics']
+selection = ['--bin', 'scx-classics']
 foreach name : policies + ['ab', 'bench']
   names += 'scx_' + name
   selection += ['--bin', 'scx_' + name]

@@ -11,21 +11,5 @@ configure_file(
   install_dir: units,
 )
 
-# A stop comes before a start whichever of the two is ordered after the other.
-earlier = []
-foreach policy : policies
-  others = []
-  foreach other : policies
-    others += other == policy ? [] : ['scx-classics@' + other + '.service']
-  endforeach
-  configure_file(
-    input: 'systemd/rivals.conf.in',
-    output: policy + '-rivals.conf',
-    configuration: {'others': ' '.join(others), 'earlier': ' '.join(earlier)},
-    install_dir: units / 'scx-classics@' + policy + '.service.d',
-  )
-  earlier += 'scx-classics@' + policy + '.service'
-endforeach
-
 install_data('monitoring/dashboard.json', 'monitoring/alerts.yml', install_dir: shared / 'monitoring')
 install_subdir('ansible', install_dir: shared)

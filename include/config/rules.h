@@ -3,8 +3,9 @@
  * Rules: values for the tasks that match a cgroup, a command name, a user or a process.
  *
  * The loader keeps a hash from each thing that can be matched to the first rule that matches it.
- * A task's rule is the lowest that any of its properties finds, so the cost does not grow with
- * the number of rules. It is looked up again only when the task or the rules have changed.
+ * A task's deepest cgroup there, the longest match of its name, its user and its ids each find a
+ * rule, and the lowest is the task's. So the cost does not grow with the number of rules. It is
+ * looked up again only when the task or the rules have changed.
  */
 #pragma once
 
@@ -17,6 +18,8 @@ enum rule_subject_kind {
 	RULE_BY_COMM,
 	RULE_BY_UID,
 	RULE_BY_PID,
+	RULE_BY_COMM_STEM, /* the start of a name, padded with zeroes */
+	RULE_STEM_LENGTHS, /* one entry, whose value has a bit for each length of stem in use */
 };
 
 struct rule_subject {
@@ -28,7 +31,7 @@ struct rule_subject {
 struct {
 	__uint(type, BPF_MAP_TYPE_HASH);
 	__uint(map_flags, BPF_F_NO_PREALLOC);
-	__uint(max_entries, 2 * (MAX_RULES + MAX_RULE_CGROUPS));
+	__uint(max_entries, 2 * (1 + MAX_RULES + MAX_RULE_CGROUPS));
 	__type(key, struct rule_subject);
 	__type(value, u32);
 } rule_index SEC(".maps");
@@ -42,12 +45,49 @@ struct rule_cache {
 	u32 rule; /* MAX_RULES if none matches */
 };
 
-static __always_inline u32 earlier_rule(u32 rule, u32 copy, u32 kind, u64 id0, u64 id1)
+/*
+ * The first rule that matches a subject, or MAX_RULES. Callers pass one @key for all their
+ * look-ups, with its copy set, since rules are found at the end of the deepest chains of calls.
+ */
+static __always_inline u32 indexed_rule(struct rule_subject *key, u32 kind, u64 id0, u64 id1)
 {
-	struct rule_subject subject = {.copy = copy, .kind = kind, .id = {id0, id1}};
-	u32 *found = bpf_map_lookup_elem(&rule_index, &subject);
+	u32 *found;
 
-	return found && *found < rule ? *found : rule;
+	key->kind = kind;
+	key->id[0] = id0;
+	key->id[1] = id1;
+	found = bpf_map_lookup_elem(&rule_index, key);
+	return found ? *found : MAX_RULES;
+}
+
+/* The rule with the longest match of @comm, or MAX_RULES. */
+static __always_inline u32 rule_for_comm(struct rule_subject *key, const u64 *comm)
+{
+	u32 *lengths, rule;
+
+	*key = (struct rule_subject){.copy = key->copy, .kind = RULE_STEM_LENGTHS};
+	lengths = bpf_map_lookup_elem(&rule_index, key);
+	rule = indexed_rule(key, RULE_BY_COMM, comm[0], comm[1]);
+	if (!lengths)
+		return rule;
+	for (int length = sizeof(key->id) - 1; length >= 0; length--) {
+		if (rule != MAX_RULES)
+			break;
+		((u8 *)key->id)[length] = 0;
+		if (*lengths & 1 << length)
+			rule = indexed_rule(key, RULE_BY_COMM_STEM, key->id[0], key->id[1]);
+	}
+	return rule;
+}
+
+/* The first of the rules for a task's name and ids, or MAX_RULES. */
+static __always_inline u32 rule_naming_task(struct rule_subject *key, const u64 *comm, u32 pid,
+					    u32 tgid)
+{
+	u32 rule = indexed_rule(key, RULE_BY_PID, pid, 0);
+
+	rule = min(rule, indexed_rule(key, RULE_BY_PID, tgid, 0));
+	return min(rule, rule_for_comm(key, comm));
 }
 
 /*
@@ -57,27 +97,29 @@ static __always_inline u32 earlier_rule(u32 rule, u32 copy, u32 kind, u64 id0, u
 __noinline int find_rule(struct rule_cache *cache, u32 pid, u32 tgid, u64 cgroup_address)
 {
 	struct cgroup *cgrp = (struct cgroup *)cgroup_address;
-	u32 copy, level;
+	struct rule_subject key;
+	u32 level, rule;
 
 	if (!cache)
 		return 0;
 
-	copy = cache->generation & 1;
-	cache->rule = earlier_rule(MAX_RULES, copy, RULE_BY_COMM, cache->comm[0], cache->comm[1]);
-	cache->rule = earlier_rule(cache->rule, copy, RULE_BY_UID, cache->uid, 0);
-	cache->rule = earlier_rule(cache->rule, copy, RULE_BY_PID, pid, 0);
-	cache->rule = earlier_rule(cache->rule, copy, RULE_BY_PID, tgid, 0);
+	key.copy = cache->generation & 1;
+	rule = rule_naming_task(&key, cache->comm, pid, tgid);
+	cache->rule = min(rule, indexed_rule(&key, RULE_BY_UID, cache->uid, 0));
 	bpf_for(level, 0, MAX_CGROUP_DEPTH) {
 		if (!cgrp)
 			break;
-		cache->rule = earlier_rule(cache->rule, copy, RULE_BY_CGROUP,
-					   BPF_CORE_READ(cgrp, kn, id), 0);
+		rule = indexed_rule(&key, RULE_BY_CGROUP, BPF_CORE_READ(cgrp, kn, id), 0);
+		if (rule != MAX_RULES) {
+			cache->rule = min(cache->rule, rule);
+			break;
+		}
 		cgrp = BPF_CORE_READ(cgrp, self.parent, cgroup);
 	}
 	return 0;
 }
 
-/* The values of the first rule that matches @p, or NULL. Valid as long as @cfg is. */
+/* The values of the rule of @p, or NULL. Valid as long as @cfg is. */
 static __always_inline const struct rule_values *
 task_rule(const struct settings *cfg, struct task_struct *p, struct rule_cache *cache)
 {

@@ -170,7 +170,6 @@ fn systemd(g: &mut Guest) -> Result<()> {
     );
     ensure!(read("/sys/kernel/sched_ext/enable_seq")? == "1");
 
-    // In both directions of the drop-ins' order.
     for (old, new) in [("eevdf", "fdl"), ("fdl", "4bsd")] {
         systemctl(&format!("start scx-classics@{new}"))?;
         ensure!(ops().starts_with(new));

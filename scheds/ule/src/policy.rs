@@ -74,9 +74,11 @@ const COUNTERS: &[Counter] = &[
 #[rustfmt::skip]
 const RULE_KEYS: &[RuleKey] = &[
     RuleKey::choice("mark", &["auto", "interactive", "batch"],
-        "Fixed: the task's class, whatever its score. Children inherit it from a comm or pid rule"),
+        "Fixed: the task's class, whatever its score. Children inherit it from a comm or pid rule")
+        .needs("mode", "fixed"),
     RuleKey::switch("boundary",
-        "Fixed: programs that the task starts do not inherit an interactive mark"),
+        "Fixed: programs that the task starts do not inherit an interactive mark")
+        .needs("mode", "fixed"),
 ];
 
 /// Read by the build, which generates `declared.h` from it, and by the loader.

@@ -9,7 +9,9 @@ use scx_tests::Output;
 use scx_tests::prelude::*;
 use serde_json::Value;
 
-use super::{CONTROL_SOCKET, POLICY, await_log, command, json, refused, run, setting, small};
+use super::{
+    CONTROL_SOCKET, POLICY, await_log, command, json, refused, run, setting, small, sysfs,
+};
 
 pub fn scenarios() -> Vec<Scenario> {
     vec![
@@ -38,10 +40,6 @@ pub fn scenarios() -> Vec<Scenario> {
         .on(small().boot_arg("isolcpus=1")),
         Scenario::full("it_loads_quickly_and_idles", footprint).kernels(ALL_KERNELS),
     ]
-}
-
-fn sysfs(file: &str) -> Result<String> {
-    read(format!("/sys/kernel/sched_ext/{file}"))
 }
 
 fn status(expected: i32) -> Result<Value> {
@@ -75,6 +73,7 @@ fn refusals(g: &mut Guest) -> Result<()> {
 
 fn hotplug(g: &mut Guest) -> Result<()> {
     let scheduler = g.load(POLICY, &[])?;
+    let load_time = scheduler.load_time();
     run("set --max-wait-ms 1234 --rule comm=slow:slice=20ms")?;
     ensure!(setting("slice-us")? == 1400);
     let before = scheduler.counter("switches_blocked")?;
@@ -92,8 +91,14 @@ fn hotplug(g: &mut Guest) -> Result<()> {
     ensure!(before > 0 && scheduler.counter("switches_blocked")? > before);
     ensure!(scheduler.counter("restarts")? == 1 && status(0)?["restarts"] == 1);
 
+    // The next BPF is verified before this one goes.
     write("/sys/devices/system/cpu/cpu1/online", 1)?;
-    scheduler.await_restart()?;
+    let gap = super::handover::gap(|| scheduler.await_restart())?;
+    g.expect(
+        "on the kernel's scheduler, as a part of a load",
+        gap.div_duration_f64(load_time),
+    )
+    .at_most(0.25);
     g.expect(
         "two hogs on two CPUs, %",
         measure(secs(2), &[&hogs])?.share(&hogs),
@@ -163,7 +168,8 @@ fn ejection(g: &mut Guest) -> Result<()> {
     for words in ["stall", "slice-us = 100000", "CPU 1"] {
         ensure!(dump.contains(words), "no {words:?} in:\n{dump}");
     }
-    g.load(POLICY, &[])?;
+    g.load(POLICY, &["--metrics-listen", super::METRICS])?;
+    ensure!(super::metric("ejections_total")? == 1.0);
     let reason = json("status --json")?["last_ejection"]["reason"].to_string();
     ensure!(reason.contains("stall"), "{reason}");
     Ok(())

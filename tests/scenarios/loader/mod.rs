@@ -1,12 +1,18 @@
 //! What every scheduler gets from the loader. One policy stands for all.
 
+mod handover;
 mod lifecycle;
+mod log;
 mod prometheus;
 mod rules;
 mod statistics;
+mod stored;
+mod systemd;
 mod topology;
 mod tuning;
 
+use std::io::{Read, Write};
+use std::net::TcpStream;
 use std::process::Command;
 
 use scx_tests::Output;
@@ -15,14 +21,19 @@ use serde_json::Value;
 
 const POLICY: &str = "eevdf";
 const PROGRAM: &str = "scx_eevdf";
+const METRICS: &str = "127.0.0.1:9815";
 pub const CONTROL_SOCKET: &str = "/run/scx-classics/control";
 
 pub fn scenarios() -> Vec<Scenario> {
     let parts = [
+        handover::scenarios(),
         lifecycle::scenarios(),
+        log::scenarios(),
         prometheus::scenarios(),
         rules::scenarios(),
         statistics::scenarios(),
+        stored::scenarios(),
+        systemd::scenarios(),
         topology::scenarios(),
         tuning::scenarios(),
     ];
@@ -62,6 +73,25 @@ fn json(args: &str) -> Result<Value> {
 
 fn setting(name: &str) -> Result<Value> {
     Ok(json("get --json")?["settings"][name]["value"].take())
+}
+
+fn sysfs(file: &str) -> Result<String> {
+    read(format!("/sys/kernel/sched_ext/{file}"))
+}
+
+/// The value of the sample whose line starts with `scx_classics_` and then `start`.
+fn metric(start: &str) -> Result<f64> {
+    let (mut server, mut page) = (TcpStream::connect(METRICS)?, String::new());
+    server.set_read_timeout(Some(secs(30)))?;
+    server.write_all(b"GET /metrics HTTP/1.1\r\n\r\n")?;
+    server.read_to_string(&mut page)?;
+    let line = page
+        .lines()
+        .find(|line| line.starts_with(&format!("scx_classics_{start}")));
+    let value = line.and_then(|line| line.rsplit(' ').next());
+    Ok(value
+        .with_context(|| format!("no {start} in:\n{page}"))?
+        .parse()?)
 }
 
 /// Checks that `command` ends with `status` and one line that holds `words`.

@@ -7,6 +7,7 @@ use super::{POLICY, json, run, tuned, turn_ms};
 pub fn scenarios() -> Vec<Scenario> {
     vec![
         tuned("rules_pick_tasks", matching),
+        tuned("the_closest_rule_wins", closest).kernels(&["6.18", "7.3"]),
         Scenario::full("a_rule_follows_a_thousand_cgroups", many_cgroups).on(super::small()),
     ]
 }
@@ -56,6 +57,44 @@ fn matching(g: &mut Guest) -> Result<()> {
         "set --rule pid={a}:slice=10ms --rule pid={b}:slice=10ms"
     ))?;
     expect_turn(g, "pid", &hogs, 10.0)
+}
+
+/// Each later rule is a closer match than the one before. `get` must agree with the turns.
+fn closest(g: &mut Guest) -> Result<()> {
+    let counts = || -> Result<Vec<u64>> {
+        let rules = json("get --json")?["rules"].take();
+        let rules = rules.as_array().context("no rules")?.iter();
+        Ok(rules.filter_map(|rule| rule["matches"].as_u64()).collect())
+    };
+    run("set --rule comm=php*:slice=4ms --rule comm=php-fpm8*:slice=8ms")?;
+    run("set --rule comm=php-fpm8.2*:slice=12ms --rule comm=php-fpm8.2-x:slice=16ms")?;
+    for (comm, millis, expected) in [
+        ("ph", 2.0, [0, 0, 0, 0]),
+        ("php", 4.0, [2, 0, 0, 0]),
+        ("php-fpm8.1", 8.0, [0, 2, 0, 0]),
+        ("php-fpm8.2-work", 12.0, [0, 0, 2, 0]),
+        ("php-fpm8.2-x", 16.0, [0, 0, 0, 2]),
+    ] {
+        let hogs = task().count(2).comm(comm).recorder()?;
+        expect_turn(g, comm, &hogs, millis)?;
+        ensure!(counts()? == expected, "{comm}: {:?}", counts()?);
+    }
+
+    run("reset rules")?;
+    run("set --rule cgroup=/system.slice:slice=4ms --rule unit=web-app@1:slice=8ms")?;
+    run("set --rule comm=web:slice=16ms")?;
+    let system = Cgroup::new("system.slice")?;
+    let instances = system.child(r"system-web\x2dapp.slice")?;
+    let (other, unit) = (
+        instances.child("db.service")?,
+        instances.child("web-app@1.service")?,
+    );
+    for (label, cgroup, millis) in [("the parent's", &other, 4.0), ("the unit's", &unit, 8.0)] {
+        let hogs = task().count(2).comm("web").cgroup(cgroup).recorder()?;
+        expect_turn(g, label, &hogs, millis)?;
+        ensure!(counts()? == [1, 1, 0], "{:?}", counts()?);
+    }
+    Ok(())
 }
 
 fn many_cgroups(g: &mut Guest) -> Result<()> {

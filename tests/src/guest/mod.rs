@@ -57,6 +57,14 @@ impl Guest<'_> {
         Ok(scheduler)
     }
 
+    /// Like [`load`](Self::load), but takes over from the running scheduler, which must end well.
+    pub fn replace(&mut self, policy: &str, args: &[&str]) -> Result<Scheduler> {
+        let predecessor = self.scheduler()?;
+        predecessor.audit(false)?;
+        let successor = self.load(policy, &[&["--replace"], args].concat())?;
+        predecessor.await_replacement().map(|()| successor)
+    }
+
     /// The scheduler that is running.
     pub fn scheduler(&self) -> Result<Scheduler> {
         let running = self

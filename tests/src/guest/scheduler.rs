@@ -58,7 +58,7 @@ impl Scheduler {
         static LOADS: AtomicU32 = AtomicU32::new(0);
         let state = sysfs("state").context("this kernel has no sched_ext")?;
         ensure!(
-            state == "disabled",
+            state == "disabled" || command.get_args().any(|arg| arg == "--replace"),
             "cannot load scx_{policy}: sched_ext is {state}"
         );
         let log = PathBuf::from(format!(
@@ -253,6 +253,21 @@ impl Scheduler {
         ensure!(
             status.success(),
             "scx_{} ended with {status} on SIGINT",
+            self.policy()
+        );
+        Ok(())
+    }
+
+    /// Proves that it ends with 0 now that another has taken over.
+    pub(super) fn await_replacement(&self) -> Result<()> {
+        wait_until("the predecessor to exit", PATIENCE, || {
+            Ok(self.exit_status()?.is_some())
+        })?;
+        self.0.ended.set(true);
+        let status = self.exit_status()?.context("no exit status")?;
+        ensure!(
+            status.success(),
+            "scx_{} ended with {status} when replaced",
             self.policy()
         );
         Ok(())

@@ -201,9 +201,19 @@ pub struct RuleKey {
     pub min: i64,
     /// The greatest value; nanoseconds for a duration.
     pub max: i64,
+    /// The choice, and its word, without which the key does nothing.
+    pub needs: Option<(&'static str, &'static str)>,
 }
 
 impl RuleKey {
+    /// Has the loader warn of a rule with this key unless `setting` is `word`.
+    pub const fn needs(self, setting: &'static str, word: &'static str) -> Self {
+        Self {
+            needs: Some((setting, word)),
+            ..self
+        }
+    }
+
     /// A time, with its range in nanoseconds.
     pub const fn duration(
         name: &'static str,
@@ -228,6 +238,7 @@ impl RuleKey {
             kind: Kind::Integer,
             min: *range.start(),
             max: *range.end(),
+            needs: None,
         }
     }
 

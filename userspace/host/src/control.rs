@@ -28,14 +28,40 @@ const RETRY_PAUSE: Duration = Duration::from_millis(20);
 /// Unknown fields are refused: a misspelt `lease` must not make a change permanent.
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(tag = "request", rename_all = "lowercase", deny_unknown_fields)]
-#[allow(missing_docs)]
 pub enum Request {
+    /// The settings and rules in effect.
     Get {},
+    /// Like `Get`, with what each rule matches. That may take a look at every task.
+    Count {},
+    /// Changes them.
     Set(Set),
+    /// Undoes changes.
     Reset {
+        /// Settings, or `rules`; none for everything.
         #[serde(default)]
         names: Vec<String>,
+        /// Also drops what the file and the flags say.
+        #[serde(default)]
+        defaults: bool,
     },
+    /// How they differ from what the file and the flags say.
+    Diff {},
+    /// The lasting ones, as a configuration file.
+    Export {
+        /// Leaves out the flags, which the next start will have again.
+        #[serde(default)]
+        without_flags: bool,
+    },
+    /// Reads the configuration file again.
+    Reload {
+        /// Also forgets each `set` that the file now holds.
+        #[serde(default)]
+        saved: bool,
+    },
+    /// Detaches, and attaches again if the connection ends without a `Stop`.
+    Yield {},
+    /// Detaches and ends. The connection closes when that is done.
+    Stop {},
 }
 
 /// A change of settings and rules.
@@ -149,7 +175,13 @@ impl Session {
         }
     }
 
-    fn ask<T: DeserializeOwned>(&mut self, line: &Value) -> Result<T, Refusal> {
+    /// Sends another request.
+    pub fn call<T: DeserializeOwned>(&mut self, request: &Request) -> Result<T, Refusal> {
+        self.ask(json!(request))
+    }
+
+    fn ask<T: DeserializeOwned>(&mut self, mut line: Value) -> Result<T, Refusal> {
+        line["version"] = VERSION.into();
         // A refusal may be waiting to be read even if this fails.
         let _ = self.connection.send(&format!("{line}\n"));
         let garbled = |error| Refusal {
@@ -162,7 +194,7 @@ impl Session {
         let response: Response = match answer {
             Ok(line) => serde_json::from_slice(&line).map_err(garbled)?,
             Err(NoLine::Closed) => {
-                return refuse(Code::Failed, "the scheduler stopped before it answered");
+                return refuse(Code::NotRunning, "the scheduler stopped before it answered");
             }
             Err(_) => return silent(),
         };
@@ -190,22 +222,23 @@ impl Client<'_> {
     /// Like [`call`](Self::call), but keeps the connection.
     pub fn open<T: DeserializeOwned>(&self, request: &Request) -> Result<(T, Session), Refusal> {
         let mut line = json!(request);
-        line["version"] = VERSION.into();
         if let Some(program) = self.program {
             line["scheduler"] = program.into();
         }
-        let give_up = Instant::now() + self.patience;
+        let (give_up, mut was_busy) = (Instant::now() + self.patience, false);
         loop {
             let mut session = Session {
                 connection: Connection::new(self.connect()?),
                 patience: self.patience,
             };
-            match session.ask(&line) {
-                Err(refusal) if refusal.code == Code::Busy && Instant::now() < give_up => {
-                    thread::sleep(RETRY_PAUSE);
-                }
-                answer => return Ok((answer?, session)),
-            }
+            let answer = session.ask(line.clone());
+            // A loader that is handing over is busy until it ends, and then its successor answers.
+            was_busy = match answer.as_ref().map_err(|refusal| refusal.code) {
+                Err(Code::Busy) if Instant::now() < give_up => true,
+                Err(Code::NotRunning) if was_busy => false,
+                _ => return Ok((answer?, session)),
+            };
+            thread::sleep(RETRY_PAUSE);
         }
     }
 

@@ -53,12 +53,14 @@ impl Resolver {
         let mut room = MAX_RULE_CGROUPS;
 
         for (index, (rule, _)) in effective.rules.iter().enumerate() {
-            let Matcher::Cgroup(levels) = &rule.matcher else {
+            if !rule.matcher.names_cgroups() {
                 continue;
-            };
+            }
             root = root.or_else(mount_point);
             let mut found = match &root {
-                Some(root) => self.expand(root, levels, &mut listings, &mut matches.warnings),
+                Some(root) => {
+                    self.expand(root, &rule.matcher, &mut listings, &mut matches.warnings)
+                }
                 None => {
                     let warning = "cgroup2 is not mounted, so cgroup rules match nothing";
                     matches.warnings.insert(warning.into());
@@ -84,28 +86,53 @@ impl Resolver {
         matches
     }
 
-    /// The cgroups whose path matches `levels`, oldest first.
+    /// The cgroups that `matcher` names, oldest first.
     fn expand(
         &mut self,
         root: &Path,
-        levels: &[glob::Pattern],
+        matcher: &Matcher,
         listings: &mut Listings,
         warnings: &mut BTreeSet<String>,
     ) -> Vec<Cgroup> {
         let top = fs::metadata(root).map(|metadata| (root.to_owned(), metadata.ino()));
         let mut reached = Vec::from_iter(top);
-        for level in levels {
-            for (parent, _) in std::mem::take(&mut reached) {
-                let children = listings.entry(parent).or_insert_with_key(|parent| {
-                    // Watch first, so that a child is either listed or announced.
-                    warnings.extend(self.watch(parent));
-                    children(parent)
-                });
-                let fits = |path: &Path| {
-                    level.matches(&path.file_name().unwrap_or_default().to_string_lossy())
-                };
-                reached.extend(children.iter().filter(|(path, _)| fits(path)).cloned());
+        let mut list = |(parent, _): (PathBuf, u64)| {
+            let children = listings.entry(parent).or_insert_with_key(|parent| {
+                // Watch first, so that a child is either listed or announced.
+                warnings.extend(self.watch(parent));
+                children(parent)
+            });
+            children.clone()
+        };
+        let name = |(path, _): &(PathBuf, u64)| {
+            path.file_name()
+                .unwrap_or_default()
+                .to_string_lossy()
+                .into_owned()
+        };
+        match matcher {
+            Matcher::Cgroup(levels) => {
+                for level in levels {
+                    let children = reached.into_iter().flat_map(&mut list);
+                    reached = children.filter(|c| level.matches(&name(c))).collect();
+                }
             }
+            // Only slices are searched. Below any other unit, its owner chooses the names.
+            Matcher::Unit(unit) => {
+                let mut slices = std::mem::take(&mut reached);
+                while let Some(slice) = slices.pop() {
+                    for child in list(slice) {
+                        let name = name(&child);
+                        // systemd puts _ before a name that could be taken for a controller's file.
+                        if unit.matches(name.strip_prefix('_').unwrap_or(&name)) {
+                            reached.push(child);
+                        } else if name.ends_with(".slice") {
+                            slices.push(child);
+                        }
+                    }
+                }
+            }
+            _ => reached.clear(),
         }
         reached.sort_by_key(|&(_, id)| id);
         let cgroup = |(path, id): (PathBuf, u64)| Cgroup {

@@ -19,7 +19,9 @@ pub fn command(schema: &Schema, subcommands: &[Subcommand]) -> Command {
     Command::new(schema.program())
         .version(format!("{VERSION} (scx-classics)"))
         .about(schema.policy.about)
-        .after_help("Without a command it loads the scheduler, and runs until SIGINT or SIGTERM.")
+        .after_help(
+            "Without a command it loads the scheduler, and runs until `stop`, SIGINT or SIGTERM.",
+        )
         .args_conflicts_with_subcommands(true)
         .args_override_self(true)
         .max_term_width(100)
@@ -33,15 +35,43 @@ pub fn command(schema: &Schema, subcommands: &[Subcommand]) -> Command {
             Command::new("get")
                 .about("Show the settings in effect; * marks those that differ from their default")
                 .arg(flag("json", "Print JSON"))
-                .arg(flag("toml", "Print a file for --config").conflicts_with("json")),
+                .arg(
+                    flag(
+                        "toml",
+                        "Print a file for --config, without temporary values",
+                    )
+                    .conflicts_with("json"),
+                ),
             Command::new("reset")
-                .about("Return the running scheduler's settings to their defaults")
+                .about("Undo live changes: return to what the configuration file and the flags say")
+                .arg(flag(
+                    "defaults",
+                    "Return to the defaults instead, without the file's rules",
+                ))
                 .arg(
                     Arg::new("names")
                         .value_name("NAME")
                         .num_args(0..)
                         .help("A setting, or \"rules\" [default: everything]"),
                 ),
+            Command::new("diff")
+                .about(
+                    "Show how the settings differ from the file and the flags; status 1 if they do",
+                )
+                .arg(flag("json", "Print JSON")),
+            Command::new("save")
+                .about(
+                    "Write the lasting settings into the configuration file, keeping its comments",
+                )
+                .arg(
+                    Arg::new("file")
+                        .value_name("FILE")
+                        .value_parser(value_parser!(PathBuf))
+                        .help("Another file, which also gets the flags' values"),
+                ),
+            Command::new("reload")
+                .about("Read the configuration file again, and name what stays as it was"),
+            Command::new("stop").about("Detach the scheduler, and wait until it has ended"),
             Command::new("check")
                 .about("Verify the BPF without attaching it, and list what would change here")
                 .arg(flag("json", "Print JSON"))
@@ -51,13 +81,13 @@ pub fn command(schema: &Schema, subcommands: &[Subcommand]) -> Command {
                 .args(setting_args(schema)),
             Command::new("describe").about("Print the kinds and ranges of the settings, as JSON"),
             Command::new("status")
-                .about("Say whether it is attached, and when it was last ejected")
+                .about("Say whether it is attached and answers, any drift, and its last ejection")
                 .arg(flag("json", "Print JSON")),
         ])
         .subcommands(subcommands.iter().map(|own| (own.define)()))
 }
 
-fn flag(name: &'static str, help: &'static str) -> Arg {
+pub fn flag(name: &'static str, help: &'static str) -> Arg {
     Arg::new(name)
         .long(name)
         .action(ArgAction::SetTrue)
@@ -94,8 +124,12 @@ fn set_command(schema: &Schema) -> Command {
         )
 }
 
-fn loading_args() -> [Arg; 5] {
+fn loading_args() -> [Arg; 6] {
     [
+        flag(
+            "replace",
+            "Once verified, take over from whichever scheduler of scx-classics runs",
+        ),
         option(
             "config",
             "FILE",
@@ -161,8 +195,9 @@ fn interval(text: &str) -> Result<Duration, String> {
 
 fn setting_args(schema: &Schema) -> Vec<Arg> {
     let keys = schema.policy.rule_keys;
-    let mut help = "Give some tasks their own values. MATCH is cgroup=GLOB, comm=NAME, uid=N or \
-                    pid=N, and the first rule that matches applies. Keys:"
+    let mut help = "Give some tasks their own values. MATCH is cgroup=GLOB, unit=NAME, comm=NAME, \
+                    comm=START*, uid=N or pid=N. Of the deepest cgroup, the longest name, the user \
+                    and the process, the one whose rule comes first applies. Keys:"
         .to_owned();
     for key in keys {
         help += &format!("\n{}: {} [{}]", key.name, key.help, value::key_range(key));
@@ -228,10 +263,10 @@ pub fn initial_layers(schema: &Schema, matches: &ArgMatches) -> Result<Layers> {
         &all(matches, "rule"),
         &[],
     )?;
-    let file = matches
-        .get_one::<PathBuf>("config")
-        .map(|path| config::load(schema, path));
+    let config = matches.get_one::<PathBuf>("config");
+    let file = config.map(|path| config::load(schema, path));
     Ok(Layers {
+        config: config.map(std::path::absolute).transpose()?,
         file: file.transpose()?.unwrap_or_default(),
         flags,
         ..Layers::default()

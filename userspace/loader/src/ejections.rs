@@ -59,11 +59,27 @@ pub fn save(directory: &Path, program: &str, text: &str) -> io::Result<PathBuf> 
     Ok(path)
 }
 
-pub fn last(directory: &Path, program: &str) -> Option<Ejection> {
-    let (_, path) = list(directory, program).pop()?;
-    let time = fs::metadata(&path)
-        .and_then(|metadata| metadata.modified())
-        .ok();
+/// How often `program` has been ejected on this host, which is the number of its last dump.
+pub fn count(directory: &Path, program: &str) -> u32 {
+    list(directory, program)
+        .pop()
+        .map_or(0, |(number, _)| number)
+}
+
+/// That of `program`, or else of any.
+pub fn last(directory: &Path, program: Option<&str>) -> Option<Ejection> {
+    let modified = |path: &PathBuf| fs::metadata(path).and_then(|file| file.modified()).ok();
+    let path = match program {
+        Some(program) => list(directory, program).pop()?.1,
+        None => {
+            let all = fs::read_dir(directory)
+                .ok()?
+                .flatten()
+                .map(|entry| entry.path());
+            all.max_by_key(modified)?
+        }
+    };
+    let time = modified(&path);
     let first_line = |file| BufReader::new(file).lines().next()?.ok();
     Some(Ejection {
         time: time.map(crate::output::timestamp),
@@ -111,7 +127,7 @@ mod tests {
     fn only_the_newest_dumps_of_each_scheduler_are_kept() {
         let directory = tempfile::tempdir().unwrap();
         let directory = directory.path();
-        assert!(last(directory, "scx_a").is_none());
+        assert!(last(directory, Some("scx_a")).is_none());
         save(directory, "scx_ab", "another's\n").unwrap();
         for number in 1..=25 {
             save(directory, "scx_a", &format!("stall {number}\ndump\n")).unwrap();
@@ -119,7 +135,7 @@ mod tests {
         let kept: Vec<u32> = list(directory, "scx_a").iter().map(|d| d.0).collect();
         assert_eq!(kept, Vec::from_iter(16..=25));
         assert_eq!(
-            last(directory, "scx_a").unwrap().reason.unwrap(),
+            last(directory, Some("scx_a")).unwrap().reason.unwrap(),
             "stall 25"
         );
         assert_eq!(list(directory, "scx_ab").len(), 1);

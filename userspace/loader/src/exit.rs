@@ -20,6 +20,8 @@ pub enum Status {
     Ejected = 7,
     /// The operator unloaded it with SysRq-S, so a service manager should not bring it back.
     SysRq = 8,
+    /// It is attached and schedules, but its loader does not answer.
+    Unresponsive = 9,
 }
 
 impl From<Status> for std::process::ExitCode {

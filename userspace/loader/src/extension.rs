@@ -48,7 +48,7 @@ pub struct Situation<'a> {
 pub struct CgroupRule {
     /// As `--drop-rule` takes it.
     pub matcher: String,
-    /// A glob for each level below the root.
+    /// A glob for each level below the root. None for a unit, whose place only root can choose.
     pub levels: Vec<String>,
     /// The keys that it sets; durations are in nanoseconds.
     pub values: BTreeMap<&'static str, i64>,
@@ -67,8 +67,9 @@ impl Situation<'_> {
         let mut rules = Vec::new();
         for (index, cgroups) in &self.matches.by_rule {
             let rule = &self.effective.rules[*index].0;
-            let Matcher::Cgroup(levels) = &rule.matcher else {
-                continue;
+            let levels = match &rule.matcher {
+                Matcher::Cgroup(levels) => &levels[..],
+                _ => &[],
             };
             let values = self.schema.policy.rule_keys.iter().zip(&rule.values);
             rules.push(CgroupRule {

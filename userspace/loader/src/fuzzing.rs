@@ -23,7 +23,7 @@ pub fn config_file(bytes: &[u8]) {
     let printed = |bytes: &[u8]| {
         let mut tuner = tuner(Layers::default(), None).0;
         tuner
-            .replace_file(config::parse(&schema(), bytes).ok()?)
+            .replace_file(config::parse(&schema(), bytes).ok()?, false)
             .ok()?;
         Some(tuner.report().to_toml())
     };

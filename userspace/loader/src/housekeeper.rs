@@ -1,10 +1,7 @@
 //! The thread that changes settings when no client asks: on SIGHUP, when a temporary change runs
 //! out, and when cgroups come and go. With nothing due it never wakes.
 
-use std::io::Write;
 use std::os::fd::AsFd;
-use std::os::unix::net::UnixStream;
-use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::thread;
@@ -13,8 +10,8 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use log::{info, warn};
 
-use crate::settings::config;
-use crate::sys::{self, Inotify, lock};
+use crate::stored;
+use crate::sys::{self, Bell, Inotify, lock};
 use crate::tuner::Tuner;
 
 /// The least time between two looks at the cgroups, however fast they churn.
@@ -23,32 +20,25 @@ const RETRY_PAUSE: Duration = Duration::from_secs(1);
 
 /// The way to the thread. No method blocks.
 pub struct Housekeeper {
-    bell: UnixStream,
+    bell: Bell,
     reread: AtomicBool,
 }
 
 impl Housekeeper {
-    pub fn start(
-        tuner: Arc<Mutex<Tuner>>,
-        inotify: Option<Arc<Inotify>>,
-        config: Option<PathBuf>,
-    ) -> Result<Arc<Self>> {
-        let (bell, door) = UnixStream::pair()?;
-        bell.set_nonblocking(true)?;
-        door.set_nonblocking(true)?;
+    pub fn start(tuner: Arc<Mutex<Tuner>>, inotify: Option<Arc<Inotify>>) -> Result<Arc<Self>> {
+        let bell = Bell::new()?;
         let reread = AtomicBool::new(false);
         let handle = Arc::new(Self { bell, reread });
         let own = handle.clone();
         thread::Builder::new()
             .name("housekeeper".into())
-            .spawn(move || own.work(&door, &tuner, inotify.as_deref(), config.as_deref()))?;
+            .spawn(move || own.work(&tuner, inotify.as_deref()))?;
         Ok(handle)
     }
 
     /// Makes it look again at when the next temporary change ends.
     pub fn wake(&self) {
-        // If the socket is full, the thread is due to wake anyway.
-        let _ = (&self.bell).write(&[0]);
+        self.bell.ring();
     }
 
     /// Makes it read the configuration file again.
@@ -57,17 +47,11 @@ impl Housekeeper {
         self.wake();
     }
 
-    fn work(
-        &self,
-        door: &UnixStream,
-        tuner: &Mutex<Tuner>,
-        inotify: Option<&Inotify>,
-        config: Option<&Path>,
-    ) {
+    fn work(&self, tuner: &Mutex<Tuner>, inotify: Option<&Inotify>) {
         let mut cgroups_stale = false;
         let mut quiet_until = Instant::now();
         loop {
-            let mut sources = vec![door.as_fd()];
+            let mut sources = vec![self.bell.as_fd()];
             sources.extend(
                 inotify
                     .filter(|_| !cgroups_stale)
@@ -81,10 +65,10 @@ impl Housekeeper {
                 .min()
                 .map(|at| at.saturating_duration_since(Instant::now()));
             cgroups_stale |= sys::wait_readable(&sources, timeout).get(1) == Some(&true);
-            sys::drain(door);
+            self.bell.silence();
 
             if self.reread.swap(false, Ordering::SeqCst) {
-                reread(tuner, config);
+                reread(tuner);
             }
             let now = Instant::now();
             let mut result = lock(tuner).expire(now);
@@ -103,13 +87,10 @@ impl Housekeeper {
     }
 }
 
-fn reread(tuner: &Mutex<Tuner>, path: Option<&Path>) {
-    let Some(path) = path else {
-        return info!("SIGHUP ignored: there is no --config to reread");
-    };
-    let schema = lock(tuner).schema().clone();
-    match config::load(&schema, path).and_then(|file| lock(tuner).replace_file(file)) {
-        Ok(_) => info!("reread {}", path.display()),
-        Err(error) => warn!("{error:#}; the running settings stay in force"),
+fn reread(tuner: &Mutex<Tuner>) {
+    if lock(tuner).config().is_none() {
+        info!("SIGHUP ignored: there is no --config to reread");
+    } else if let Err(error) = stored::reload(tuner, false) {
+        warn!("{error:#}; the running settings stay in force");
     }
 }

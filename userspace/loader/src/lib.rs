@@ -7,7 +7,9 @@
 //! statistics.
 
 mod bpf;
+mod census;
 mod cgroups;
+mod claim;
 mod cli;
 mod commands;
 mod control;
@@ -20,13 +22,17 @@ mod histogram;
 mod housekeeper;
 mod kernel;
 mod lifecycle;
+mod logging;
 mod matches;
+mod orders;
 mod output;
 mod preflight;
 mod record;
 mod settings;
 mod stats;
+mod stored;
 mod sys;
+mod systemd;
 mod topology;
 mod tuner;
 
@@ -67,7 +73,7 @@ pub fn run(
             return Ok(status);
         }
         let matches = command().get_matches();
-        output::start_logging(schema.program(), matches.get_count("verbose"));
+        logging::start(schema.program(), matches.get_count("verbose"));
         let program = commands::Program {
             schema: schema.into(),
             load,
@@ -75,8 +81,26 @@ pub fn run(
         };
         commands::dispatch(&program, &matches, subcommands).map(ExitCode::from)
     });
-    result.unwrap_or_else(|error| {
-        output::to_stderr(&format!("scx_{}: {error:#}\n", policy.name));
+    conclude(&format!("scx_{}", policy.name), result)
+}
+
+/// The whole of the program `scx-classics`.
+#[doc(hidden)]
+pub fn manage() -> ExitCode {
+    let command = commands::manage::command;
+    if let Some(status) = generate_if_asked(command, Vec::new) {
+        return status;
+    }
+    let (matches, name) = (command().get_matches(), command().get_name().to_owned());
+    logging::start(name.clone(), 0);
+    conclude(&name, commands::manage::run(&matches).map(ExitCode::from))
+}
+
+fn conclude(program: &str, result: Result<ExitCode>) -> ExitCode {
+    let status = result.unwrap_or_else(|error| {
+        logging::write(&format!("{program}: {error:#}\n"));
         exit::Status::of(&error).into()
-    })
+    });
+    logging::finish();
+    status
 }

@@ -1,9 +1,9 @@
-//! Load, attach, watch, detach; and again when CPUs come or go.
+//! Load, attach, watch, detach; and again when CPUs come or go, or a successor fails.
 
-use std::fs::{File, TryLockError};
+use std::net::SocketAddr;
 use std::path::Path;
-use std::sync::{Arc, Mutex};
-use std::time::{Duration, Instant, SystemTime};
+use std::sync::{Arc, Mutex, TryLockError};
+use std::time::{Duration, SystemTime};
 
 use anyhow::{Result, anyhow};
 use libbpf_rs::{ErrorKind, MapCore, MapFlags};
@@ -14,16 +14,18 @@ use scx_utils::{SCX_ECODE_ACT_RESTART, ScxExitKind};
 
 use crate::bpf::publish::Publisher;
 use crate::bpf::skeleton::{Exit, Load, Loaded, Plan, c_text};
+use crate::claim::{self, Claim, Room};
 use crate::exit::Status;
 use crate::extension::Extension;
 use crate::housekeeper::Housekeeper;
-use crate::record::{self, Record};
+use crate::orders::{Order, Orders};
+use crate::record::{Pulse, Record};
 use crate::settings::{Machine, Schema};
 use crate::stats::Collector;
-use crate::sys::{self, Signal, Signals, lock};
+use crate::sys::{self, Haste, lock};
 use crate::topology::Topology;
 use crate::tuner::Tuner;
-use crate::{bpf, ejections, kernel, output};
+use crate::{bpf, ejections, kernel, logging, output};
 
 /// The longest that the kernel allows.
 pub const MAX_WATCHDOG_MS: u32 = 30_000;
@@ -34,18 +36,13 @@ const WATCH_INTERVAL: Duration = Duration::from_secs(1);
 /// CPUs that come online together are less than this apart.
 const HOTPLUG_QUIET: Duration = Duration::from_millis(500);
 
-/// A scheduler that has just been told to stop gets this long to start detaching.
-const PREDECESSOR_GRACE: Duration = Duration::from_secs(1);
-/// The longest wait for another loader to finish loading or leaving.
-const CLAIM_WITHIN: Duration = Duration::from_secs(60);
-const CLAIM_INTERVAL: Duration = Duration::from_millis(20);
-
 /// The flags that concern loading.
 pub struct Options {
     pub partial: bool,
     pub exit_dump_len: u32,
     pub watchdog_ms: u32,
     pub libbpf: LibbpfOpts,
+    pub metrics: Option<SocketAddr>,
 }
 
 impl Options {
@@ -82,93 +79,80 @@ pub fn verify(load: Load, plan: &Plan) -> Result<Box<dyn Loaded>> {
     })
 }
 
-/// Keeps our other loaders from starting, for as long as it is held.
-pub struct Claim {
-    _lock: Option<File>,
-}
-
-/// Waits until no scheduler is attached or on its way. Returns `None` if told to stop meanwhile.
-pub fn claim(signals: &Signals) -> Result<Option<Claim>> {
-    // Without a writable /run, the kernel still lets only one attach.
-    let file = record::open_lock().ok();
-    let started = Instant::now();
-    loop {
-        let contended = |file: &File| matches!(file.try_lock(), Err(TryLockError::WouldBlock));
-        if SchedExt::read().is_disabled() && !file.as_ref().is_some_and(contended) {
-            return Ok(Some(Claim { _lock: file }));
-        }
-        if let Some(attached) = Attached::now().filter(|_| started.elapsed() > PREDECESSOR_GRACE) {
-            return Err(already_running(&attached));
-        }
-        if started.elapsed() > CLAIM_WITHIN {
-            let message = "another scheduler is stuck starting or stopping; end its process first";
-            return Err(Status::OtherScheduler.because(message));
-        }
-        if signals.wait(CLAIM_INTERVAL) == Some(Signal::Stop) {
-            return Ok(None);
-        }
-    }
-}
-
-fn already_running(attached: &Attached) -> anyhow::Error {
-    let name = attached.describe();
-    Status::OtherScheduler.because(format!(
-        "{name} is already running, and was left untouched; stop it first"
-    ))
+/// Verified BPF, and the machine that it was fitted to.
+struct Candidate {
+    bpf: Box<dyn Loaded>,
+    plan: Plan,
 }
 
 enum Next {
     Stop,
-    Restart,
+    /// With the BPF, if it could be verified while the last was still attached.
+    Restart(Option<Box<Candidate>>),
 }
 
 /// The main thread's view of the process.
 pub struct Lifecycle<'a> {
     pub schema: &'a Arc<Schema>,
+    pub load: Load,
     pub extension: Option<&'static dyn Extension>,
     pub options: &'a Options,
-    pub signals: &'a Signals,
+    pub orders: &'a Orders,
     pub tuner: &'a Mutex<Tuner>,
     pub collector: &'a Collector,
     pub housekeeper: &'a Housekeeper,
+    pub claim: Claim,
+    /// Called once, when the scheduler is attached and any predecessor has gone.
+    pub serve: Option<Box<dyn FnOnce() -> Result<()> + 'a>>,
 }
 
 impl Lifecycle<'_> {
-    /// Runs the scheduler until it is stopped or ejected. `serve` is called once it first attaches.
-    pub fn run(&self, load: Load, serve: impl FnOnce() -> Result<()>) -> Result<()> {
-        let mut serve = Some(serve);
+    /// Runs the scheduler until it is stopped, replaced or ejected.
+    pub fn run(mut self) -> Result<()> {
+        let mut ready = None;
         for restarts in 0.. {
-            let plan = self.options.plan(self.schema.policy.name)?;
-            let attached = &mut || serve.take().map_or(Ok(()), |serve| serve());
-            match self.session(&mut *verify(load, &plan)?, &plan, restarts, attached)? {
+            let candidate = ready.take().map_or_else(|| self.candidate(), Ok)?;
+            match self.session(*candidate, restarts)? {
                 Next::Stop => break,
-                Next::Restart => info!("the CPUs changed; restarting"),
+                Next::Restart(next) => ready = next,
             }
         }
         info!("detached");
         Ok(())
     }
 
+    /// All that is slow about a start. None of it touches the scheduler that is attached.
+    fn candidate(&self) -> Result<Box<Candidate>> {
+        // On a restart the host is waiting for us, and a busy one would take minutes over this.
+        let _haste = self.serve.is_none().then(Haste::start);
+        let plan = self.options.plan(self.schema.policy.name)?;
+        let mut bpf = verify(self.load, &plan)?;
+        bpf.set_probes(true)?;
+        Ok(Box::new(Candidate { bpf, plan }))
+    }
+
     /// One attachment, from start to end.
-    fn session(
-        &self,
-        bpf: &mut dyn Loaded,
-        plan: &Plan,
-        restarts: u64,
-        attached: &mut dyn FnMut() -> Result<()>,
-    ) -> Result<Next> {
-        self.prepare(bpf, plan)?;
-        let _exit_hook = bpf::syscall_exit::start(bpf.contents())?;
-        if self.stop_requested(Duration::ZERO) {
-            return Ok(Next::Stop);
-        }
+    fn session(&mut self, candidate: Candidate, restarts: u64) -> Result<Next> {
+        let Candidate { mut bpf, plan } = candidate;
+        self.prepare(&*bpf, &plan)?;
+        let exit_hook = bpf::syscall_exit::start(bpf.contents())?;
+        let haste = Haste::start();
         // The kernel makes this comparison too, but not before the first hotplug since boot.
         let outdated = || SchedExt::read().hotplug_seq != plan.hotplug_seq;
+        if outdated() {
+            return Ok(restart(None));
+        }
+        let predecessor = match self.claim.make_room(|pause| self.told_to_stop(pause))? {
+            Room::Vacant => None,
+            Room::Yielded(predecessor) => Some(predecessor),
+            Room::Unwanted => return Ok(Next::Stop),
+        };
         let link = match bpf.attach() {
             Ok(link) => link,
-            Err(_) if outdated() => return Ok(Next::Restart),
-            Err(error) => return Err(explain_refusal(bpf, error)),
+            Err(_) if outdated() => return Ok(restart(None)),
+            Err(error) => return Err(explain_refusal(&*bpf, error)),
         };
+        drop(haste);
         let mut record = Record {
             scheduler: self.schema.program(),
             pid: std::process::id(),
@@ -176,48 +160,87 @@ impl Lifecycle<'_> {
             since: output::timestamp(SystemTime::now()),
             restarts,
             ejected: false,
+            metrics: self.options.metrics,
         };
-        let _ = record.save();
-        attached()?;
+        let mut pulse = Pulse::start(record.save().ok());
+        self.claim.settle(predecessor);
+        self.serve.take().map_or(Ok(()), |serve| serve())?;
         let up_to_date = !outdated();
-        let current = || up_to_date && bpf.exit().is_none() && !bpf.has_new_cpus();
-        if current() {
+        let current = |bpf: &dyn Loaded| up_to_date && bpf.exit().is_none() && !bpf.has_new_cpus();
+        if current(&*bpf) {
             info!("running as {} on {}", plan.name, plan.topology.summary());
         }
+        bpf.set_probes(false)?;
         sys::trim_heap();
 
-        let mut stopping = false;
-        while !stopping && current() {
-            stopping = self.stop_requested(WATCH_INTERVAL);
+        let mut order = None;
+        while matches!(order, None | Some(Order::Resume)) && current(&*bpf) {
+            // A tuner that stays locked answers nobody.
+            if !matches!(self.tuner.try_lock(), Err(TryLockError::WouldBlock)) {
+                pulse.beat();
+            }
+            order = self.next_order(WATCH_INTERVAL);
         }
-        if outdated() {
-            await_last_cpu(bpf);
+        drop(pulse);
+
+        let mut next = None;
+        let mut fitted_to = plan.hotplug_seq;
+        while bpf.exit().is_none() && SchedExt::read().hotplug_seq != fitted_to {
+            await_last_cpu(&*bpf);
+            if order.is_some() || !bpf.has_new_cpus() || bpf.exit().is_some() {
+                break;
+            }
+            fitted_to = next.insert(self.candidate()?).plan.hotplug_seq;
         }
+        let haste = Haste::start();
         let ended_by_kernel = bpf.exit().is_some();
         // This returns once every task is back with the kernel's scheduler.
         drop(link);
+        drop(exit_hook);
 
         // An ejection just before a stop is still reported.
-        match bpf.exit() {
-            Some(exit) if exit.kind == ScxExitKind::SysRq as i32 => {
+        match (bpf.exit(), order) {
+            (Some(exit), _) if exit.kind == ScxExitKind::SysRq as i32 => {
                 Err(Status::SysRq.because("unloaded by SysRq-S"))
             }
-            Some(exit) if exit.kind >= ScxExitKind::Error as i32 => {
-                let error = self.report_ejection(bpf, &exit);
+            (Some(exit), _) if exit.kind >= ScxExitKind::Error as i32 => {
                 record.ejected = true;
                 let _ = record.save();
-                Err(error)
+                Err(self.report_ejection(&*bpf, &exit))
             }
-            _ if stopping => Ok(Next::Stop),
-            Some(exit) if ended_by_kernel && exit.code as u64 & *SCX_ECODE_ACT_RESTART != 0 => {
-                Ok(Next::Restart)
+            (_, Some(Order::Stop)) => Ok(Next::Stop),
+            (_, Some(Order::Yield(successor, detached))) => {
+                // Its timers would go on firing under the successor.
+                drop(bpf);
+                let _ = detached.send(());
+                drop(haste);
+                Ok(self.await_successor(successor))
             }
-            Some(exit) if ended_by_kernel => {
+            (Some(exit), _)
+                if ended_by_kernel && exit.code as u64 & *SCX_ECODE_ACT_RESTART == 0 =>
+            {
                 info!("{}", describe(&exit));
                 Ok(Next::Stop)
             }
-            _ => Ok(Next::Restart),
+            _ => Ok(restart(next)),
         }
+    }
+
+    /// Stands by, with every setting, until the successor has attached or failed.
+    fn await_successor(&self, pid: i32) -> Next {
+        info!("making way for pid {pid}");
+        loop {
+            match self.next_order(WATCH_INTERVAL) {
+                Some(Order::Stop) => return Next::Stop,
+                Some(Order::Resume) => break,
+                _ => {}
+            }
+        }
+        if !claim::await_vacancy(|pause| self.told_to_stop(pause)) {
+            return Next::Stop;
+        }
+        warn!("pid {pid} did not take over; attaching again");
+        Next::Restart(None)
     }
 
     fn prepare(&self, bpf: &dyn Loaded, plan: &Plan) -> Result<()> {
@@ -235,23 +258,25 @@ impl Lifecycle<'_> {
         lock(self.tuner).retarget(Box::new(publisher), Machine::new(topology))
     }
 
-    /// Waits for a signal, for `timeout` at most.
-    fn stop_requested(&self, timeout: Duration) -> bool {
-        let signal = self.signals.wait(timeout);
-        if signal == Some(Signal::Reread) {
+    fn next_order(&self, timeout: Duration) -> Option<Order> {
+        let order = self.orders.wait(timeout);
+        if let Some(Order::Reread) = order {
             self.housekeeper.reread();
+            return None;
         }
-        signal == Some(Signal::Stop)
+        order
     }
 
-    /// Prints and stores the kernel's dump.
+    /// For while nothing is attached. Whoever asks us to yield is turned away, and tries again.
+    fn told_to_stop(&self, timeout: Duration) -> bool {
+        matches!(self.next_order(timeout), Some(Order::Stop))
+    }
+
+    /// Stores and prints the kernel's dump.
     fn report_ejection(&self, bpf: &dyn Loaded, exit: &Exit) -> anyhow::Error {
         let dump = bpf::map(bpf.contents(), ".data.uei_dump").ok();
         let dump = dump.and_then(|map| map.lookup(&[0; 4], MapFlags::ANY).ok().flatten());
         let dump = c_text(dump.unwrap_or_default());
-        let rule = "=".repeat(80);
-        output::to_stderr(&format!("\nDEBUG DUMP\n{rule}\n\n{dump}\n{rule}\n\n"));
-
         let reason = describe(exit);
         let release = kernel::read("/proc/sys/kernel/osrelease").unwrap_or_default();
         let name = ops_name(self.schema.policy.name);
@@ -265,6 +290,8 @@ impl Lifecycle<'_> {
                 directory.display()
             ),
         };
+        let rule = "=".repeat(80);
+        logging::write(&format!("\nDEBUG DUMP\n{rule}\n\n{dump}\n{rule}\n\n"));
         let mut message = format!("ejected by the kernel: {reason}; {kept}");
         if exit.kind == ScxExitKind::ErrorStall as i32 {
             message += &match ejections::real_time_hog(&dump) {
@@ -276,6 +303,11 @@ impl Lifecycle<'_> {
         }
         Status::Ejected.because(message)
     }
+}
+
+fn restart(next: Option<Box<Candidate>>) -> Next {
+    info!("the CPUs changed; restarting");
+    Next::Restart(next)
 }
 
 /// Waits until no more CPUs come online. Linux 6.12 deadlocks if it unloads a scheduler while it
@@ -305,10 +337,10 @@ fn explain_refusal(bpf: &dyn Loaded, error: anyhow::Error) -> anyhow::Error {
     }
     // Someone else's loader, which does not take our lock, may have won a race.
     while SchedExt::read().state == "enabling" {
-        std::thread::sleep(CLAIM_INTERVAL);
+        std::thread::sleep(claim::INTERVAL);
     }
     match Attached::now() {
-        Some(attached) => already_running(&attached),
+        Some(attached) => claim::already_running(&attached),
         None => error.context("the kernel refused the scheduler, and dmesg may say why"),
     }
 }

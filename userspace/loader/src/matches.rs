@@ -1,6 +1,6 @@
 //! What rules come to on this host.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -21,6 +21,17 @@ pub struct Matches {
     pub by_rule: BTreeMap<usize, Vec<Cgroup>>,
     /// Why some may be missing.
     pub warnings: BTreeSet<String>,
+}
+
+impl Matches {
+    /// By path, the first rule that names each cgroup.
+    pub fn owners(&self) -> HashMap<&str, usize> {
+        let mut owners = HashMap::new();
+        for (&rule, cgroups) in self.by_rule.iter().rev() {
+            owners.extend(cgroups.iter().map(|cgroup| (&*cgroup.path, rule)));
+        }
+        owners
+    }
 }
 
 /// What applies to one cgroup, and why.

@@ -1,14 +1,9 @@
-//! Standard output and the log. Neither panics when its reader has gone.
+//! Standard output, which does not panic when its reader has gone.
 
 use std::io::{self, ErrorKind, Write};
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use anyhow::{Context, Result};
-use libbpf_rs::PrintLevel;
-use log::{Level, LevelFilter, Log, Metadata, Record};
-
-/// A rejected program's log can run to megabytes, and the reason is at its end.
-const VERIFIER_LINES: usize = 60;
 
 /// Writes `text`. Returns false if nobody reads any more, which is no error: think of `| head`.
 pub fn to_stdout(text: &str) -> Result<bool> {
@@ -18,11 +13,6 @@ pub fn to_stdout(text: &str) -> Result<bool> {
         Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(false),
         other => other.map(|()| true).context("cannot write the output"),
     }
-}
-
-/// Writes `text` if it can.
-pub fn to_stderr(text: &str) {
-    let _ = io::stderr().write_all(text.as_bytes());
 }
 
 /// In RFC 3339, to the second.
@@ -52,54 +42,4 @@ pub fn table(rows: &[Vec<String>], right: std::ops::Range<usize>) -> String {
         text.push('\n');
     }
     text
-}
-
-struct Logger {
-    program: String,
-}
-
-impl Log for Logger {
-    fn enabled(&self, metadata: &Metadata) -> bool {
-        metadata.level() <= Level::Warn
-            || log::max_level() > Level::Info
-            || metadata.target().starts_with(env!("CARGO_CRATE_NAME"))
-    }
-
-    fn log(&self, record: &Record) {
-        if self.enabled(record.metadata()) {
-            let level = match record.level() {
-                Level::Error => "error: ",
-                Level::Warn => "warning: ",
-                _ => "",
-            };
-            to_stderr(&format!("{}: {level}{}\n", self.program, record.args()));
-        }
-    }
-
-    fn flush(&self) {}
-}
-
-/// Logs to standard error. Verbosity 1 adds details and whole verifier logs; 2 adds libbpf's own.
-pub fn start_logging(program: String, verbosity: u8) {
-    let _ = log::set_logger(Box::leak(Box::new(Logger { program })));
-    let (ours, libbpf) = match verbosity {
-        0 => (LevelFilter::Info, PrintLevel::Warn),
-        1 => (LevelFilter::Debug, PrintLevel::Info),
-        _ => (LevelFilter::Debug, PrintLevel::Debug),
-    };
-    log::set_max_level(ours);
-    libbpf_rs::set_print(Some((libbpf, log_libbpf)));
-}
-
-fn log_libbpf(_level: PrintLevel, message: String) {
-    let lines: Vec<&str> = message.lines().collect();
-    match lines.len().checked_sub(VERIFIER_LINES) {
-        Some(cut @ 2..) if !log::log_enabled!(Level::Debug) => to_stderr(&format!(
-            "{}\n[{} lines left out; -v shows them]\n{}\n",
-            lines[0],
-            cut - 1,
-            lines[cut..].join("\n")
-        )),
-        _ => to_stderr(&message),
-    }
 }

@@ -1,9 +1,10 @@
 //! The system calls that the standard library lacks, in the shape that the loader needs.
 
-use std::io::{self, Read};
+use std::io::{self, Write};
 use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::net::UnixStream;
 use std::path::Path;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use nix::poll::{PollFd, PollFlags, ppoll};
@@ -36,11 +37,61 @@ impl Signals {
         Ok(Self(SignalFd::with_flags(&set, flags)?))
     }
 
-    /// The next signal, if one arrives in time.
-    pub fn wait(&self, timeout: Duration) -> Option<Signal> {
-        wait_readable(&[self.0.as_fd()], Some(timeout));
+    /// The next one that has arrived.
+    pub fn take(&self) -> Option<Signal> {
         let hangup = self.0.read_signal().ok()??.ssi_signo == SIGHUP as u32;
         Some(if hangup { Signal::Reread } else { Signal::Stop })
+    }
+
+    pub fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
+
+/// Wakes a thread that waits for it to be readable. No method blocks.
+#[derive(Clone)]
+pub struct Bell(Arc<(UnixStream, UnixStream)>);
+
+impl Bell {
+    pub fn new() -> io::Result<Self> {
+        let ends = UnixStream::pair()?;
+        ends.0.set_nonblocking(true)?;
+        ends.1.set_nonblocking(true)?;
+        Ok(Self(Arc::new(ends)))
+    }
+
+    pub fn ring(&self) {
+        // If the socket is full, the thread is due to wake anyway.
+        let _ = (&self.0.0).write(&[0]);
+    }
+
+    pub fn silence(&self) {
+        let _ = io::copy(&mut &self.0.1, &mut io::sink());
+    }
+
+    pub fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.1.as_fd()
+    }
+}
+
+/// While this lives the calling thread has nice -20, if it may. Threads that it starts keep that.
+pub struct Haste(i32);
+
+impl Haste {
+    pub fn start() -> Self {
+        // SAFETY: no pointers. On Linux both calls concern the calling thread alone.
+        unsafe {
+            let before = libc::getpriority(libc::PRIO_PROCESS, 0);
+            libc::setpriority(libc::PRIO_PROCESS, 0, -20);
+            Self(before)
+        }
+    }
+}
+
+impl Drop for Haste {
+    fn drop(&mut self) {
+        // SAFETY: no pointers.
+        unsafe { libc::setpriority(libc::PRIO_PROCESS, 0, self.0) };
     }
 }
 
@@ -58,11 +109,6 @@ pub fn wait_readable(fds: &[BorrowedFd], timeout: Option<Duration>) -> Vec<bool>
     // A failure leaves none ready.
     let _ = ppoll(&mut entries, timeout.map(Into::into), None);
     entries.iter().map(|e| e.any() != Some(false)).collect()
-}
-
-/// Discards whatever a non-blocking `source` has to read.
-pub fn drain(mut source: impl Read) {
-    let _ = io::copy(&mut source, &mut io::sink());
 }
 
 /// Makes the calling thread a real-time one of the lowest priority, if it may be.

@@ -1,17 +1,20 @@
 //! The one place where settings change: judged as a whole, published, and only then kept.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use log::{info, warn};
 
 use crate::cgroups::Resolver;
 use crate::exit::invalid;
 use crate::extension::{Extension, Situation};
 use crate::matches::Matches;
-use crate::settings::report::{Change, Outcome, Report};
-use crate::settings::{Effective, Layer, Layers, Machine, Schema, Source, Temporary};
+use crate::settings::report::{Change, Difference, Drift, Export, Outcome, Report};
+use crate::settings::{
+    Effective, Layer, Layers, Machine, Rule, Schema, Source, Temporary, config, doubts,
+};
 
 const MAX_TEMPORARY: usize = 128;
 const MAX_TRIAL: Duration = Duration::from_secs(30 * 24 * 3600);
@@ -30,10 +33,21 @@ pub struct Term {
     pub connection: Option<u64>,
 }
 
+/// What `reset` returns to.
+pub enum Basis {
+    Defaults,
+    /// The flags, and a file that says this.
+    File(Layer),
+    /// The flags, and the file as it was at the start or the last reload.
+    LastRead,
+}
+
 pub struct Tuner {
     schema: Arc<Schema>,
     extension: Option<&'static dyn Extension>,
     machine: Machine,
+    /// The flags and the file, untouched by `set` and `reset`.
+    given: Layers,
     layers: Layers,
     effective: Effective,
     resolver: Resolver,
@@ -59,6 +73,7 @@ impl Tuner {
             schema,
             extension,
             machine,
+            given: layers.clone(),
             layers,
             effective,
             resolver,
@@ -95,6 +110,10 @@ impl Tuner {
         &self.effective
     }
 
+    pub fn matches(&self) -> &Matches {
+        &self.matches
+    }
+
     pub fn report(&self) -> Report {
         let temporary = &self.layers.temporary;
         let cgroups = self.extension.map(|e| e.report()).unwrap_or_default();
@@ -109,13 +128,11 @@ impl Tuner {
 
     /// What is doubtful about the rules as they stand.
     pub fn warnings(&self) -> Vec<String> {
-        let unmatched = self.matches.by_rule.iter().filter(|(_, c)| c.is_empty());
-        let unmatched = unmatched.map(|(&index, _)| {
-            let matcher = &self.effective.rules[index].0.matcher;
-            format!("rule {matcher} matches no cgroup yet")
-        });
+        let doubts =
+            doubts::about_rules(&self.schema, self.machine, &self.effective, &self.matches);
         let extension = self.extension.into_iter().flat_map(|e| e.warnings());
-        unmatched
+        doubts
+            .into_iter()
             .chain(self.matches.warnings.clone())
             .chain(extension)
             .collect()
@@ -165,6 +182,10 @@ impl Tuner {
             }));
         }
 
+        let policy = &self.schema.policy;
+        let lost = |new: &Rule| new.losses(policy, beneath.rule(&new.matcher)?);
+        let losses = Vec::from_iter(change.rules.iter().filter_map(lost));
+
         if lasting {
             layers.absorb(change.clone());
         } else if layers.temporary.len() == MAX_TEMPORARY {
@@ -179,6 +200,7 @@ impl Tuner {
             });
         }
         let mut outcome = self.commit(layers, cause)?;
+        outcome.warnings.extend(losses);
         if lasting {
             outcome.warnings.extend(self.masked(&change));
         }
@@ -197,8 +219,8 @@ impl Tuner {
             .map(|name| format!("{name} takes its new value when the temporary change to it ends"))
     }
 
-    /// Returns the named settings, or `rules`, to their defaults; or all that can change.
-    pub fn reset(&mut self, names: &[String], cause: &str) -> Result<Outcome> {
+    /// Returns the named settings, or `rules`, to what `basis` says; or all that can change.
+    pub fn reset(&mut self, names: &[String], basis: Basis, cause: &str) -> Result<Outcome> {
         let is_rules = |name: &&String| matches!(name.as_str(), "rules" | "rule");
         let named = names.iter().filter(|name| !is_rules(name));
         let mut settings: Vec<usize> = named.map(|n| self.schema.find(n)).collect::<Result<_>>()?;
@@ -206,20 +228,98 @@ impl Tuner {
             let all = self.schema.settings.iter().enumerate();
             settings.extend(all.filter(|(_, s)| s.load_time.is_none()).map(|(i, _)| i));
         }
+        let rules = names.is_empty() || names.iter().any(|n| is_rules(&n));
         let mut layers = self.layers.clone();
-        layers.forget(
-            &settings,
-            names.is_empty() || names.iter().any(|n| is_rules(&n)),
-        );
+        layers.forget(&settings, rules);
+        let file = match &basis {
+            Basis::Defaults => return self.commit(layers, cause),
+            Basis::File(file) => file,
+            Basis::LastRead => &self.given.file,
+        };
+        layers.file.copy_from(file, &settings, rules);
+        layers.flags.copy_from(&self.given.flags, &settings, rules);
         self.commit(layers, cause)
     }
 
-    pub fn replace_file(&mut self, file: Layer) -> Result<Outcome> {
-        let layers = Layers {
-            file,
+    /// The configuration file's path.
+    pub fn config(&self) -> Option<PathBuf> {
+        self.given.config.clone()
+    }
+
+    /// With `saved`, each `set` that `file` makes needless is forgotten. The warnings name what the
+    /// file does not get its way with.
+    pub fn replace_file(&mut self, file: Layer, saved: bool) -> Result<Outcome> {
+        let mut layers = Layers {
+            file: file.clone(),
             ..self.layers.clone()
         };
-        self.commit(layers, "the file was reread")
+        if saved {
+            layers.prune_set(&self.schema, self.machine);
+        }
+        let mut outcome = self.commit(layers, "the file was reread")?;
+        let kept = self.drift(&file).differences.into_iter().map(|difference| {
+            let (name, [given, live]) = (&difference.name, difference.sides());
+            format!("{name} stays {live}, where a restart would give {given}; `reset` applies that")
+        });
+        let flags = file.contradictions(&self.schema, &self.given.flags);
+        let overridden = flags.map(|name| format!("a flag overrides the file's {name}"));
+        let unapplied = Vec::from_iter(kept.chain(overridden));
+        unapplied.iter().for_each(|text| warn!("{text}"));
+        outcome.warnings.extend(unapplied);
+        self.given.file = file;
+        Ok(outcome)
+    }
+
+    /// What a start with `file` and the same flags would give.
+    fn restarted_with(&self, file: &Layer) -> Effective {
+        let layers = Layers {
+            file: file.clone(),
+            ..self.given.clone()
+        };
+        layers.resolve(&self.schema, self.machine)
+    }
+
+    /// How the settings in effect differ from those of a start with `file`.
+    pub fn drift(&self, file: &Layer) -> Drift {
+        let given = self.restarted_with(file);
+        let lasting = self.layers.lasting().resolve(&self.schema, self.machine);
+        let lasting = Change::between(&self.schema, &given, &lasting);
+        let difference = |change: Change| Difference {
+            temporary: !lasting.contains(&change),
+            name: change.name,
+            given: change.old,
+            live: change.new,
+        };
+        let live = Change::between(&self.schema, &given, &self.effective);
+        Drift {
+            config: self.config(),
+            differences: live.into_iter().map(difference).collect(),
+            lasting: lasting.len(),
+        }
+    }
+
+    /// The settings that will be left when every temporary change has ended.
+    pub fn export(&self, without_flags: bool) -> Result<Export> {
+        let mut layers = self.layers.lasting();
+        if without_flags {
+            layers.flags = Layer::default();
+        }
+        let effective = layers.resolve(&self.schema, self.machine);
+        let report = Report::new(
+            &self.schema,
+            &effective,
+            &Matches::default(),
+            &[],
+            Vec::new(),
+        );
+        let toml = report.to_toml();
+        if without_flags {
+            let next_start = self.restarted_with(&config::parse(&self.schema, toml.as_bytes())?);
+            let valid = next_start.validate(&self.schema, self.machine);
+            valid.context("with the flags, the next start would fail")?;
+        }
+        let config = self.config();
+        Ok(Export { config, toml })
     }
 
     pub fn next_expiry(&self) -> Option<Instant> {

@@ -10,14 +10,13 @@
 
 #include "core/core.h"
 
-/* The first comm or pid rule that names @who, or MAX_RULES. */
-static __noinline u32 rule_naming(const struct settings *cfg, const struct identity *who)
+/* The comm or pid rule that names @who, or MAX_RULES. Global, to be verified once. */
+__noinline u32 rule_naming(const struct settings *cfg __arg_nonnull,
+			   const struct identity *who __arg_nonnull)
 {
-	u32 copy = cfg->generation & 1;
-	u32 rule = earlier_rule(MAX_RULES, copy, RULE_BY_COMM, who->comm[0], who->comm[1]);
+	struct rule_subject key = {.copy = cfg->generation & 1};
 
-	rule = earlier_rule(rule, copy, RULE_BY_PID, who->pid, 0);
-	return earlier_rule(rule, copy, RULE_BY_PID, who->tgid, 0);
+	return rule_naming_task(&key, who->comm, who->pid, who->tgid);
 }
 
 static __always_inline u64 mark_in_rule(const struct settings *cfg, u64 index)

@@ -22,6 +22,8 @@ enum SubjectKind {
     Comm,
     Uid,
     Pid,
+    CommStem,
+    StemLengths,
 }
 
 /// `struct rule_subject`, without the copy that it belongs to.
@@ -169,10 +171,18 @@ fn index(effective: &Effective, matches: &Matches) -> Index {
             index.entry((kind, id)).or_insert(position as u32);
         };
         match &rule.matcher {
-            Matcher::Comm(name) => add(SubjectKind::Comm, name.as_bytes()),
+            Matcher::Comm(name) => match name.strip_suffix('*') {
+                Some(stem) => {
+                    add(SubjectKind::CommStem, stem.as_bytes());
+                    *index
+                        .entry((SubjectKind::StemLengths, [0; 16]))
+                        .or_default() |= 1 << stem.len();
+                }
+                None => add(SubjectKind::Comm, name.as_bytes()),
+            },
             Matcher::Uid(uid) => add(SubjectKind::Uid, &u64::from(*uid).to_ne_bytes()),
             Matcher::Pid(pid) => add(SubjectKind::Pid, &u64::from(*pid).to_ne_bytes()),
-            Matcher::Cgroup(_) => {
+            Matcher::Cgroup(_) | Matcher::Unit(_) => {
                 for cgroup in matches.by_rule.get(&position).into_iter().flatten() {
                     add(SubjectKind::Cgroup, &cgroup.id.to_ne_bytes());
                 }

@@ -17,6 +17,9 @@ pub type Load = fn(&Plan) -> Result<Box<dyn Loaded>>;
 pub trait Loaded {
     /// Its maps and programs.
     fn contents(&self) -> &Object;
+    /// Attaches or detaches the programs that must watch it being attached. That is slow, and
+    /// harmless beside another scheduler.
+    fn set_probes(&mut self, on: bool) -> Result<()>;
     /// Makes it the system's scheduler until the link is dropped.
     fn attach(&mut self) -> Result<Link>;
     /// Why the kernel disabled it, once it has.
@@ -201,8 +204,15 @@ macro_rules! main {
                     libbpf_rs::skel::Skel::object(self)
                 }
 
+                fn set_probes(&mut self, on: bool) -> anyhow::Result<()> {
+                    match on {
+                        true => libbpf_rs::skel::Skel::attach(self)?,
+                        false => self.links.scx_lib_init_probe = None,
+                    }
+                    Ok(())
+                }
+
                 fn attach(&mut self) -> anyhow::Result<libbpf_rs::Link> {
-                    libbpf_rs::skel::Skel::attach(self)?;
                     Ok(self.maps.classic_ops.attach_struct_ops()?)
                 }
 

@@ -32,8 +32,9 @@ pub fn run(program: &Program, matches: &ArgMatches) -> Result<()> {
     report["findings"] = json!(findings);
     report["attached"] = json!(attached.as_ref().map(|attached| &attached.ops));
     if !json {
-        findings
-            .extend(attached.map(|a| format!("{} is attached, and must stop first", a.describe())));
+        findings.extend(
+            attached.map(|a| format!("{} is attached, and must stop or be replaced", a.describe())),
+        );
         if findings.is_empty() {
             findings.push("nothing that is set here would be lost or ignored".into());
         }

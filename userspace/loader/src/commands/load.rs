@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::io::ErrorKind;
 use std::net::{SocketAddr, TcpListener};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 use std::{env, thread};
@@ -11,21 +11,25 @@ use std::{env, thread};
 use anyhow::{Context, Result};
 use clap::ArgMatches;
 use log::warn;
+use scx_classics_host::Attached;
 use scx_classics_host::control::SOCKET;
 use scx_classics_host::server::SocketFile;
 use scx_utils::libbpf_clap_opts::LibbpfOpts;
 
 use super::{Program, survey};
 use crate::cgroups::{self, Resolver};
+use crate::claim::{Claim, Room};
 use crate::exit::invalid;
 use crate::housekeeper::Housekeeper;
-use crate::lifecycle::{self, Lifecycle, MAX_WATCHDOG_MS, Options};
+use crate::lifecycle::{Lifecycle, MAX_WATCHDOG_MS, Options};
+use crate::orders::{Order, Orders};
+use crate::record::Record;
 use crate::settings::{Machine, Schema};
 use crate::stats::{self, Collector};
-use crate::sys::{Inotify, Signals};
+use crate::sys::Inotify;
 use crate::topology::Topology;
 use crate::tuner::Tuner;
-use crate::{cli, control, preflight};
+use crate::{cli, control, logging, preflight};
 
 pub fn options(matches: &ArgMatches) -> Result<Options> {
     let watchdog_ms = match env::var_os("SCX_TIMEOUT_MS") {
@@ -51,6 +55,7 @@ pub fn options(matches: &ArgMatches) -> Result<Options> {
         partial: matches.get_flag("partial"),
         exit_dump_len: matches.get_one("exit-dump-len").copied().unwrap_or(0),
         watchdog_ms,
+        metrics: matches.get_one("metrics-listen").copied(),
         libbpf: LibbpfOpts {
             kconfig: readable("kconfig")?,
             btf_custom_path: readable("btf-custom-path")?,
@@ -73,11 +78,20 @@ pub fn run(program: &Program, matches: &ArgMatches) -> Result<()> {
     let tuner = Tuner::new(schema.clone(), extension, machine, layers, resolver)?;
     preflight::check(Path::new("/"), options.libbpf.kconfig.is_some())?;
 
-    let signals = Signals::block()?;
-    let Some(_claim) = lifecycle::claim(&signals)? else {
-        return Ok(());
-    };
-    let metrics = matches.get_one("metrics-listen").map(listen).transpose()?;
+    let orders = Orders::open()?;
+    logging::move_to_thread()?;
+    let replace = matches.get_flag("replace");
+    let mut claim = Claim::new();
+    // Whatever is in the way is found before the slow part, unless it is to be replaced after that.
+    let replaceable = || replace && Attached::now().is_some_and(|other| other.ours().is_some());
+    if !replaceable() {
+        match claim.make_room(|pause| matches!(orders.wait(pause), Some(Order::Stop))) {
+            Ok(Room::Unwanted) => return Ok(()),
+            Err(error) if !replaceable() => return Err(error),
+            _ => {}
+        }
+    }
+    claim.replace = replace;
     if let Err(error) = &inotify {
         warn!("rules will miss new cgroups ({error}); raise fs.inotify.max_user_instances");
     }
@@ -85,36 +99,58 @@ pub fn run(program: &Program, matches: &ArgMatches) -> Result<()> {
 
     let tuner = Arc::new(Mutex::new(tuner));
     let collector = Arc::new(Collector::new(&schema.policy).with(extension));
-    let config = matches.get_one::<PathBuf>("config").cloned();
-    let housekeeper = Housekeeper::start(tuner.clone(), inotify.ok(), config)?;
-    if let Some(listener) = metrics {
-        stats::http::start(listener, collector.clone(), tuner.clone())?;
+    let housekeeper = Housekeeper::start(tuner.clone(), inotify.ok())?;
+    let serve_metrics =
+        |address| stats::http::start(listen(address)?, collector.clone(), tuner.clone());
+    let inherited_address = options
+        .metrics
+        .filter(|&address| replace && is_predecessor_s(address));
+    if inherited_address.is_none() {
+        options.metrics.map_or(Ok(()), serve_metrics)?;
     }
 
     // The sockets' names belong to whoever is attached, so they are taken only after attaching.
     let mut sockets: Vec<SocketFile> = Vec::new();
-    let lifecycle = Lifecycle {
-        schema,
-        extension,
-        options: &options,
-        signals: &signals,
-        tuner: &tuner,
-        collector: &collector,
-        housekeeper: &housekeeper,
-    };
-    lifecycle.run(program.load, || {
+    let serve = || {
+        let carry_on = |error: &anyhow::Error| warn!("{error:#}; carrying on without it");
         let (control, statistics) = (Path::new(SOCKET), Path::new(stats::socket::SOCKET));
+        let messenger = orders.messenger.clone();
         for socket in [
-            control::service::start(control, tuner.clone(), housekeeper.clone()),
+            control::service::start(control, tuner.clone(), housekeeper.clone(), messenger),
             stats::socket::start(statistics, collector.clone()),
         ] {
-            sockets.extend(socket.inspect_err(|error| warn!("{error:#}; carrying on without it")));
+            sockets.extend(socket.inspect_err(carry_on));
         }
+        let _ = inherited_address
+            .map_or(Ok(()), serve_metrics)
+            .inspect_err(carry_on);
         // Nothing happens unless a service manager has asked for it.
         let _ = sd_notify::notify(false, &[sd_notify::NotifyState::Ready]);
         report_losses(schema.clone());
         display.map_or(Ok(()), |display| display.start(collector.clone()))
-    })
+    };
+    let lifecycle = Lifecycle {
+        schema,
+        load: program.load,
+        extension,
+        options: &options,
+        orders: &orders,
+        tuner: &tuner,
+        collector: &collector,
+        housekeeper: &housekeeper,
+        claim,
+        serve: Some(Box::new(serve)),
+    };
+    lifecycle.run()
+}
+
+/// Whether all that keeps us from `address` is the scheduler that we are to replace.
+fn is_predecessor_s(address: SocketAddr) -> bool {
+    let theirs = Attached::now()
+        .and(Record::latest())
+        .and_then(|record| record.metrics);
+    theirs.is_some_and(|theirs| theirs.port() == address.port())
+        && TcpListener::bind(address).is_err_and(|error| error.kind() == ErrorKind::AddrInUse)
 }
 
 /// Logs what `check` would list. A large hierarchy is slow to read, so nothing waits for this.
@@ -127,7 +163,7 @@ fn report_losses(schema: Arc<Schema>) {
     });
 }
 
-fn listen(address: &SocketAddr) -> Result<TcpListener> {
+fn listen(address: SocketAddr) -> Result<TcpListener> {
     // A predecessor that has just detached holds the port until its process is gone.
     let mut result = TcpListener::bind(address);
     for _ in 0..20 {

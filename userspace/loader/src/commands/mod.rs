@@ -3,6 +3,8 @@
 mod check;
 mod describe;
 mod load;
+pub mod manage;
+mod save;
 mod status;
 mod survey;
 mod tune;
@@ -37,8 +39,12 @@ pub fn dispatch(
         Some(("set", matches)) => tune::set(schema, matches)?,
         Some(("get", matches)) => tune::get(schema, matches)?,
         Some(("reset", matches)) => tune::reset(schema, matches)?,
+        Some(("diff", matches)) => return tune::diff(schema, matches),
+        Some(("reload", _)) => tune::reload(schema)?,
+        Some(("save", matches)) => save::run(schema, matches)?,
+        Some(("stop", _)) => manage::stop(&schema.program())?,
         Some(("check", matches)) => check::run(program, matches)?,
-        Some(("status", matches)) => return status::run(schema, matches),
+        Some(("status", matches)) => return status::run(Some(schema.program()), matches),
         Some(("describe", _)) => describe::run(schema)?,
         Some((name, matches)) => {
             let own = subcommands

@@ -1,4 +1,4 @@
-//! `set`, `get` and `reset`.
+//! `set`, `get`, `reset`, `reload` and `diff`.
 
 use std::io::{self, Read};
 use std::os::fd::AsFd;
@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 
 use crate::control::client;
 use crate::exit::{Status, invalid};
-use crate::settings::report::{self, Outcome, Report};
+use crate::settings::report::{self, Drift, Export, Outcome, Report};
 use crate::settings::{Layer, Schema};
 use crate::{cli, output, sys};
 
@@ -60,9 +60,44 @@ fn hold(session: Session) -> Result<()> {
 }
 
 pub fn reset(schema: &Schema, matches: &ArgMatches) -> Result<()> {
-    let names = cli::all(matches, "names");
-    let outcome = client(&schema.program()).call(&Request::Reset { names })?;
+    let request = Request::Reset {
+        names: cli::all(matches, "names"),
+        defaults: matches.get_flag("defaults"),
+    };
+    let outcome = client(&schema.program()).call(&request)?;
     output::to_stdout(&describe(&outcome)).map(drop)
+}
+
+pub fn reload(schema: &Schema) -> Result<()> {
+    let outcome = client(&schema.program()).call(&Request::Reload { saved: false })?;
+    output::to_stdout(&describe(&outcome)).map(drop)
+}
+
+pub fn diff(schema: &Schema, matches: &ArgMatches) -> Result<Status> {
+    let drift: Drift = client(&schema.program()).call(&Request::Diff {})?;
+    if matches.get_flag("json") {
+        output::to_stdout(&format!("{:#}\n", json!(drift)))?;
+    } else if !drift.differences.is_empty() {
+        let given = drift
+            .config
+            .as_ref()
+            .map_or("at the start".into(), |path| path.display().to_string());
+        let mut rows = vec![vec![String::new(), given, "live".into()]];
+        rows.extend(drift.differences.iter().map(|difference| {
+            let remark = if difference.temporary {
+                "temporary"
+            } else {
+                ""
+            };
+            let [given, live] = difference.sides();
+            vec![difference.name.clone(), given, live, remark.into()]
+        }));
+        output::to_stdout(&output::table(&rows, 0..0))?;
+    }
+    Ok(match drift.differences.is_empty() {
+        true => Status::Success,
+        false => Status::Failed,
+    })
 }
 
 /// Logs the warnings, and returns the changes as lines.
@@ -75,13 +110,17 @@ fn describe(outcome: &Outcome) -> String {
 }
 
 pub fn get(schema: &Schema, matches: &ArgMatches) -> Result<()> {
-    let report: Value = client(&schema.program()).call(&Request::Get {})?;
-    let text = if matches.get_flag("json") {
-        format!("{report:#}\n")
-    } else if matches.get_flag("toml") {
-        serde_json::from_value::<Report>(report)?.to_toml()
+    let program = schema.program();
+    let client = client(&program);
+    let text = if matches.get_flag("toml") {
+        let without_flags = false;
+        client
+            .call::<Export>(&Request::Export { without_flags })?
+            .toml
+    } else if matches.get_flag("json") {
+        format!("{:#}\n", client.call::<Value>(&Request::Count {})?)
     } else {
-        serde_json::from_value::<Report>(report)?.to_text()
+        client.call::<Report>(&Request::Count {})?.to_text()
     };
     output::to_stdout(&text).map(drop)
 }

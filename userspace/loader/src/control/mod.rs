@@ -8,10 +8,13 @@ use std::time::Duration;
 
 use scx_classics_host::control::Client;
 
+/// For an answer.
+pub const PATIENCE: Duration = Duration::from_secs(30);
+
 /// A command's way to the running instance of `program`.
 pub fn client(program: &str) -> Client<'_> {
     Client {
         program: Some(program),
-        patience: Duration::from_secs(30),
+        patience: PATIENCE,
     }
 }

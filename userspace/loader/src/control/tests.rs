@@ -9,6 +9,7 @@ use tempfile::TempDir;
 
 use super::service;
 use crate::housekeeper::Housekeeper;
+use crate::orders::Messenger;
 use crate::settings::Layers;
 use crate::settings::testing::{eventually, tuner};
 
@@ -20,8 +21,9 @@ impl Server {
         let path = directory.path().join("control");
         std::fs::write(&path, "stale").unwrap();
         let tuner = Arc::new(Mutex::new(tuner(Layers::default(), None).0));
-        let housekeeper = Housekeeper::start(tuner.clone(), None, None).unwrap();
-        let socket = service::start(&path, tuner, housekeeper).unwrap();
+        let housekeeper = Housekeeper::start(tuner.clone(), None).unwrap();
+        let socket =
+            service::start(&path, tuner, housekeeper, Messenger::new().unwrap().0).unwrap();
         assert_eq!(path.metadata().unwrap().permissions().mode() & 0o777, 0o600);
         Self(directory, socket)
     }

@@ -21,7 +21,7 @@ pub fn load(schema: &Schema, path: &Path) -> Result<Layer> {
     parse(schema, &bytes).with_context(|| name.to_string())
 }
 
-fn read(path: &Path) -> Result<Vec<u8>> {
+pub fn read(path: &Path) -> Result<Vec<u8>> {
     // A pipe would block the open, and would read as empty the second time.
     let mut options = OpenOptions::new();
     let file = options
@@ -57,7 +57,7 @@ pub fn parse(schema: &Schema, bytes: &[u8]) -> Result<Layer> {
     let mut layer = Layer::default();
     for (key, value) in in_file_order(table.get_ref()) {
         let (name, here) = (key.get_ref(), || reader.at(key.span().start));
-        if !same_name(name, "rule") && !same_name(name, "rules") {
+        if !is_rules(name) {
             schema
                 .find(name)
                 .and_then(|_| layer.add_value(schema, name, &scalar(name, value.get_ref())?))
@@ -76,17 +76,21 @@ pub fn parse(schema: &Schema, bytes: &[u8]) -> Result<Layer> {
 }
 
 /// The text, with every line ending in `\n`.
-fn decode(bytes: &[u8]) -> String {
+pub fn decode(bytes: &[u8]) -> String {
     let (text, ..) = encoding_rs::UTF_8.decode(bytes);
     text.replace("\r\n", "\n").replace('\r', "\n")
 }
 
-type Pair<'t, 'i> = (&'t Spanned<DeString<'i>>, &'t Spanned<DeValue<'i>>);
+pub type Pair<'t, 'i> = (&'t Spanned<DeString<'i>>, &'t Spanned<DeValue<'i>>);
 
-fn in_file_order<'t, 'i>(table: &'t DeTable<'i>) -> Vec<Pair<'t, 'i>> {
+pub fn in_file_order<'t, 'i>(table: &'t DeTable<'i>) -> Vec<Pair<'t, 'i>> {
     let mut pairs: Vec<_> = table.iter().collect();
     pairs.sort_by_key(|(key, _)| key.span().start);
     pairs
+}
+
+pub fn is_rules(key: &str) -> bool {
+    same_name(key, "rule") || same_name(key, "rules")
 }
 
 /// The value as it would be typed after a flag.
@@ -120,11 +124,29 @@ impl Reader<'_> {
         format!("line {}", self.line(offset))
     }
 
+    /// The text of a match. systemd writes a `-` in a cgroup's name as `\x2d`, which TOML would turn
+    /// back into `-` between double quotes, so there it stands for itself.
+    fn matcher(&self, value: &Spanned<DeValue>) -> Result<String> {
+        let text = scalar("match", value.get_ref())?;
+        let (raw, kind) = (
+            &self.text[value.span()],
+            text.split('=').next().unwrap_or_default(),
+        );
+        if !raw.starts_with('"') || !(same_name(kind, "cgroup") || same_name(kind, "unit")) {
+            return Ok(text);
+        }
+        let parts = raw.split(r"\\").map(|part| part.replace(r"\x", r"\\x"));
+        let literal = Vec::from_iter(parts).join(r"\\");
+        scalar("match", DeValue::parse(&literal)?.get_ref())
+    }
+
     fn rule(&self, entry: &Spanned<DeValue>) -> Result<Rule> {
         let policy = &self.schema.policy;
         let here = || self.at(entry.span().start);
         let pairs = match entry.get_ref() {
-            DeValue::String(text) => return Rule::parse(policy, text).with_context(here),
+            DeValue::String(_) => {
+                return Rule::parse(policy, &self.matcher(entry)?).with_context(here);
+            }
             DeValue::Table(table) => in_file_order(table),
             _ => Vec::new(),
         };
@@ -134,14 +156,25 @@ impl Reader<'_> {
             let error = invalid("a rule needs one match, such as match = \"comm=worker\"");
             return Err(error.context(here()));
         };
-        let matcher = scalar("match", value.get_ref()).and_then(|text| Matcher::parse(&text));
+        let matcher = self.matcher(value).and_then(|text| Matcher::parse(&text));
         let mut rule = Rule::new(policy, matcher.with_context(|| self.at(key.span().start))?);
         for (key, value) in keys {
             let name = key.get_ref();
             let is_key = policy.rule_keys.iter().any(|k| same_name(k.name, name));
             if !is_key && self.schema.find(name).is_ok() {
+                let stem = name
+                    .rsplit_once(['-', '_'])
+                    .map_or(&**name, |(stem, _)| stem);
+                let meant = policy.rule_keys.iter().find(|k| same_name(k.name, stem));
+                let cure = meant.map(|k| {
+                    format!(
+                        "in a rule write {}, with the unit in its value, or ",
+                        k.name
+                    )
+                });
                 let error = invalid(format!(
-                    "{name} is a setting; move it above the first [[rule]]"
+                    "{name} is a setting; {}move it above the first [[rule]]",
+                    cure.unwrap_or_default()
                 ));
                 return Err(error.context(self.at(key.span().start)));
             }

@@ -1,6 +1,7 @@
 //! The layers that settings come from, and how they combine.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 use std::time::Instant;
 
 use anyhow::Result;
@@ -99,6 +100,30 @@ impl Layer {
         Ok(())
     }
 
+    /// Takes what `other` says about these settings, and its rules if `rules`.
+    pub fn copy_from(&mut self, other: &Self, settings: &[usize], rules: bool) {
+        let values = other.values.iter().filter(|(i, _)| settings.contains(i));
+        self.values.extend(values);
+        if rules {
+            self.rules.clone_from(&other.rules);
+        }
+    }
+
+    /// The settings and rules to which `other` gives another value.
+    pub fn contradictions(&self, schema: &Schema, other: &Self) -> impl Iterator<Item = String> {
+        let values = self.values.iter();
+        let values = values.filter(|(i, ours)| other.values.get(i).is_some_and(|v| v != *ours));
+        let rules = self.rules.iter();
+        let rules = rules.filter(|ours| {
+            other
+                .rules
+                .iter()
+                .any(|r| r.matcher == ours.matcher && r != *ours)
+        });
+        let settings = values.map(|(&index, _)| schema.settings[index].name.to_owned());
+        settings.chain(rules.map(|rule| format!("rule {}", rule.matcher)))
+    }
+
     pub fn is_empty(&self) -> bool {
         *self == Self::default()
     }
@@ -121,6 +146,8 @@ pub struct Temporary {
 /// Every source, weakest first.
 #[derive(Clone, Debug, Default)]
 pub struct Layers {
+    /// Where `file` comes from.
+    pub config: Option<PathBuf>,
     pub file: Layer,
     pub flags: Layer,
     pub set: Layer,
@@ -180,6 +207,28 @@ impl Layers {
                 Some(old) => *old = rule,
                 None => rules.push(rule),
             }
+        }
+    }
+
+    /// Removes from the layer of `set` what the weaker ones say anyway.
+    pub fn prune_set(&mut self, schema: &Schema, machine: Machine) {
+        let weaker = |index| {
+            self.flags
+                .values
+                .get(&index)
+                .or(self.file.values.get(&index))
+        };
+        self.set
+            .values
+            .retain(|&index, value| weaker(index) != Some(value));
+        let rules = |layers: &Self| {
+            let rules = layers.lasting().resolve(schema, machine).rules;
+            Vec::from_iter(rules.into_iter().map(|(rule, _)| rule))
+        };
+        let mut pruned = self.clone();
+        (pruned.set.rules, pruned.set.dropped) = Default::default();
+        if rules(&pruned) == rules(self) {
+            *self = pruned;
         }
     }
 
@@ -244,9 +293,14 @@ impl Effective {
         if self.rules.len() > MAX_RULES {
             return Err(too_many_rules());
         }
-        let view = View(schema, machine, &self.entries);
+        let view = self.view(schema, machine);
         let verdict = schema.policy.validate.map_or(Ok(()), |judge| judge(&view));
         verdict.map_err(invalid)
+    }
+
+    /// What a policy's own functions see.
+    pub fn view<'a>(&'a self, schema: &'a Schema, machine: Machine) -> impl Context + 'a {
+        View(schema, machine, &self.entries)
     }
 
     pub fn rule(&self, matcher: &Matcher) -> Option<&Rule> {
@@ -255,8 +309,7 @@ impl Effective {
     }
 }
 
-/// What a policy's own functions see. Asking it for an undeclared setting is a bug in the policy,
-/// which panics at its first start.
+/// Asking it for an undeclared setting is a bug in the policy, which panics at its first start.
 struct View<'a>(&'a Schema, Machine, &'a [Entry]);
 
 impl View<'_> {

@@ -1,6 +1,8 @@
 //! From what the operator wrote to the values in effect. Nothing here touches the kernel.
 
 pub mod config;
+pub mod doubts;
+pub mod edit;
 mod layers;
 pub mod reference;
 pub mod report;

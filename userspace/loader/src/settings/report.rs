@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
@@ -33,6 +34,9 @@ pub struct RuleReport {
     /// For a cgroup rule, the cgroups that its glob names now.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cgroups: Option<Vec<String>>,
+    /// How many cgroups, or for any other rule tasks, it applies to; if they were counted.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub matches: Option<usize>,
 }
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
@@ -78,6 +82,7 @@ impl Report {
             matcher: rule.matcher.to_string(),
             values: rule.pairs(policy).map(|(k, v)| (k.into(), v)).collect(),
             source: *source,
+            matches: None,
             cgroups: matches.by_rule.get(&index).map(|cgroups| {
                 let listed = cgroups.iter().take(MAX_LISTED_CGROUPS);
                 listed.map(|cgroup| cgroup.path.clone()).collect()
@@ -112,7 +117,13 @@ impl Report {
         let mut text = output::table(&rows, 1..2);
         for rule in &self.rules {
             let origin = origin(rule.source).unwrap_or_default();
-            text += &format!("* rule {}  {origin}\n", rule.rule);
+            let noun = rule.cgroups.as_ref().map_or("task", |_| "cgroup");
+            let count = match rule.matches {
+                Some(1) => format!(", 1 {noun}"),
+                Some(count) => format!(", {count} {noun}s"),
+                None => String::new(),
+            };
+            text += &format!("* rule {}  {origin}{count}\n", rule.rule);
             match rule.cgroups.as_deref() {
                 Some([]) => text += "    matches no cgroup yet\n",
                 Some(paths) => text.extend(paths.iter().map(|path| format!("    {path:?}\n"))),
@@ -236,17 +247,58 @@ impl Change {
     }
 }
 
-impl fmt::Display for Change {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let [old, new] = [&self.old, &self.new].map(|side| match side {
-            Value::Null => "none".to_owned(),
-            side => value::text(side),
-        });
-        write!(f, "{}: {old} -> {new}", self.name)
+fn side(value: &Value) -> String {
+    match value {
+        Value::Null => "none".to_owned(),
+        value => value::text(value),
     }
 }
 
-/// The result of `set` or `reset`.
+impl fmt::Display for Change {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(
+            f,
+            "{}: {} -> {}",
+            self.name,
+            side(&self.old),
+            side(&self.new)
+        )
+    }
+}
+
+/// A setting or rule that is not as the file and the flags give it.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Difference {
+    pub name: String,
+    pub given: Value,
+    pub live: Value,
+    pub temporary: bool,
+}
+
+impl Difference {
+    /// As given, and live.
+    pub fn sides(&self) -> [String; 2] {
+        [&self.given, &self.live].map(side)
+    }
+}
+
+/// The result of `diff`.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Drift {
+    pub config: Option<PathBuf>,
+    pub differences: Vec<Difference>,
+    /// How many there will be once every temporary change has ended.
+    pub lasting: usize,
+}
+
+/// The result of `export`.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Export {
+    pub config: Option<PathBuf>,
+    pub toml: String,
+}
+
+/// The result of `set`, `reset` or `reload`.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Outcome {
     pub changes: Vec<Change>,

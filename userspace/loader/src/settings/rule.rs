@@ -21,6 +21,9 @@ const MAX_PID: u32 = 1 << 22;
 pub enum Matcher {
     /// A glob for each level below the root.
     Cgroup(Vec<glob::Pattern>),
+    /// A glob for the name of a systemd unit.
+    Unit(glob::Pattern),
+    /// A name, or with a trailing `*` the start of one.
     Comm(String),
     Uid(u32),
     Pid(u32),
@@ -38,9 +41,11 @@ impl Matcher {
         }
         let (kind, subject) = text.split_once('=').unwrap_or_default();
         let subject = subject.trim();
+        let stem = subject.strip_suffix('*').unwrap_or(subject);
         match (kind.trim().to_ascii_lowercase().as_str(), subject.parse()) {
             ("cgroup", _) => parse_cgroup(subject),
-            ("comm", _) if (1..=MAX_COMM_BYTES).contains(&subject.len()) => {
+            ("unit", _) => parse_unit(subject),
+            ("comm", _) if !subject.is_empty() && stem.len() <= MAX_COMM_BYTES => {
                 Ok(Self::Comm(subject.into()))
             }
             ("comm", _) => Err(invalid(format!(
@@ -56,10 +61,41 @@ impl Matcher {
                 "pid takes a number from 1 to {MAX_PID}, not {subject:?}"
             ))),
             _ => Err(invalid(format!(
-                "a match is cgroup=GLOB, comm=NAME, uid=N or pid=N, not {text:?}"
+                "a match is cgroup=GLOB, unit=NAME, comm=NAME, uid=N or pid=N, not {text:?}"
             ))),
         }
     }
+
+    pub fn names_cgroups(&self) -> bool {
+        matches!(self, Self::Cgroup(_) | Self::Unit(_))
+    }
+
+    /// Whether it matches every task.
+    pub fn takes_all(&self) -> bool {
+        *self == Self::Cgroup(Vec::new()) || *self == Self::Comm("*".into())
+    }
+}
+
+fn parse_unit(name: &str) -> Result<Matcher> {
+    let refuse = |why: &str| invalid(format!("the unit {name:?} {why}"));
+    let name = match name.rsplit_once('.').map(|(_, kind)| kind) {
+        _ if name.is_empty() || name.contains('/') => {
+            return Err(refuse(
+                "must be a name such as nginx.service; a path takes cgroup=",
+            ));
+        }
+        Some("target" | "timer" | "path" | "device" | "automount") => {
+            return Err(refuse("has no tasks; name the service that it starts"));
+        }
+        Some("service" | "slice" | "scope" | "socket" | "mount" | "swap") => name.to_owned(),
+        // As systemctl does.
+        _ => format!("{name}.service"),
+    };
+    // A template runs only as its instances.
+    let pattern = glob::Pattern::new(&name.replace("@.service", "@*.service"));
+    pattern
+        .map(Matcher::Unit)
+        .map_err(|e| refuse(&format!("is not a glob: {}", e.msg)))
 }
 
 fn parse_cgroup(path: &str) -> Result<Matcher> {
@@ -94,6 +130,7 @@ impl fmt::Display for Matcher {
                 let levels: Vec<_> = levels.iter().map(glob::Pattern::as_str).collect();
                 write!(f, "cgroup=/{}", levels.join("/"))
             }
+            Self::Unit(name) => write!(f, "unit={name}"),
             Self::Comm(name) => write!(f, "comm={name}"),
             Self::Uid(uid) => write!(f, "uid={uid}"),
             Self::Pid(pid) => write!(f, "pid={pid}"),
@@ -150,12 +187,10 @@ impl Rule {
         if self.values.iter().all(Option::is_none) {
             return Err(invalid("a rule must set at least one key"));
         }
-        if policy.cgroup_rules_only
-            && !matches!(&self.matcher, Matcher::Cgroup(levels) if !levels.is_empty())
-        {
+        if policy.cgroup_rules_only && (!self.matcher.names_cgroups() || self.matcher.takes_all()) {
             return Err(invalid(
                 "this scheduler configures cgroups below the root: move the tasks into one, and \
-                 match it with cgroup=GLOB",
+                 match it with cgroup=GLOB or unit=NAME",
             ));
         }
         let value = |name: &str| {
@@ -172,6 +207,16 @@ impl Rule {
             Some((key.name, value::show_key(key, (*value)?)))
         };
         policy.rule_keys.iter().zip(&self.values).filter_map(pair)
+    }
+
+    /// A warning, if it lacks keys of the `old` rule that it replaces.
+    pub fn losses(&self, policy: &Policy, old: &Self) -> Option<String> {
+        let mut lost = old.clone();
+        for (old, new) in lost.values.iter_mut().zip(&self.values) {
+            *old = old.filter(|_| new.is_none());
+        }
+        let (matcher, lost) = (&self.matcher, lost.values_text(policy));
+        (!lost.is_empty()).then(|| format!("rule {matcher} is replaced whole, and loses {lost}"))
     }
 
     /// What follows the colon.

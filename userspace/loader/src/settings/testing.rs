@@ -28,7 +28,7 @@ pub const POLICY: Policy = Policy {
     counters: &[Counter::new("boosts", "Tasks \"boosted\"")],
     rule_keys: &[
         RuleKey::duration("slice", 100 * US..=100 * MS, ""),
-        RuleKey::switch("iso", ""),
+        RuleKey::switch("iso", "").needs("mode", "fixed"),
     ],
     presets: &[Preset {
         name: "server",

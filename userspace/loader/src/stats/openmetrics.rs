@@ -6,9 +6,9 @@ use scx_classics_declare::limits::HISTOGRAM_BUCKETS;
 use scx_classics_host::metrics::{Format, Page};
 
 use super::{Snapshot, fields};
-use crate::VERSION;
 use crate::histogram::{Histogram, lower_bound_ns};
 use crate::settings::{Effective, Schema};
+use crate::{VERSION, logging};
 
 /// Counters that share a prefix become one metric: the prefix, its name, its label and its help.
 const FAMILIES: [(&str, &str, &str, &str); 3] = [
@@ -45,6 +45,25 @@ pub struct State<'a> {
     pub effective: Effective,
     pub updates: u64,
     pub attached: bool,
+    pub ejections: u32,
+    /// `None` if the configuration file is bad.
+    pub drift: Option<usize>,
+    pub rule_matches: Vec<(String, usize)>,
+}
+
+fn health(page: &mut Page, state: &State) {
+    let help = "Times that the kernel has ejected this scheduler on this host";
+    counter(page, "ejections", help, state.ejections.into());
+    let help = "Lines that were not logged because nothing read the log";
+    counter(page, "log_lines_dropped", help, logging::dropped());
+    let help =
+        "Lasting settings and rules that differ from the file and the flags; 1 for a bad file";
+    page.gauge("drift", help, &[], state.drift.unwrap_or(1));
+    let help = "Cgroups that a cgroup or unit rule applies to, or tasks that any other rule does";
+    page.family("rule_matches", "gauge", help);
+    for (rule, count) in &state.rule_matches {
+        page.sample("rule_matches", &[("rule", rule)], count);
+    }
 }
 
 /// A counter of time is exported in seconds, as Prometheus expects.
@@ -201,9 +220,10 @@ pub fn render(state: &State, format: Format) -> String {
     counter(
         &mut page,
         "restarts",
-        "Restarts after CPU hotplug",
+        "Restarts after CPU hotplug or a failed hand-over",
         state.total.restarts,
     );
+    health(&mut page, state);
     settings(&mut page, state);
     counters(&mut page, state);
     quotas(&mut page, state);

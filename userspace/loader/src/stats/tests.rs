@@ -174,6 +174,9 @@ fn metrics_are_cumulative_and_carry_the_settings() {
         effective: Layers::default().resolve(&schema, MACHINE),
         updates: 0,
         attached: true,
+        ejections: 2,
+        drift: Some(0),
+        rule_matches: vec![("comm=\"a\\".into(), 3)],
     };
     let page =
         openmetrics::render(&state, Format::OpenMetrics).replace("scheduler=\"scx_test\"", "");

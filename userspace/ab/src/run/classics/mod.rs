@@ -199,7 +199,10 @@ impl Tuning {
         // Either step may be refused for want of the other. What counts is judged below.
         let _ = CLIENT.call::<Value>(&Request::Set(change));
         if !names.is_empty() {
-            let _ = CLIENT.call::<Value>(&Request::Reset { names });
+            let _ = CLIENT.call::<Value>(&Request::Reset {
+                names,
+                defaults: true,
+            });
         }
 
         // Its file may have been edited since it was last read, too.
