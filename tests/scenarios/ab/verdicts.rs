@@ -115,6 +115,9 @@ fn a_against_a(g: &mut Guest) -> Result<()> {
         .at_least(0.0);
     g.expect("loads", (loads()? - before) as f64)
         .near(14.0, 0.0);
+    let logs = g.sh("cat /tmp/ab/arm-*.log")?;
+    g.expect("hand-overs", logs.matches("making way").count() as f64)
+        .near(13.0, 0.0);
     Ok(())
 }
 
@@ -203,5 +206,9 @@ fn lease(g: &mut Guest) -> Result<()> {
         );
     }
     ensure!(running()? == "kernel");
+    // From the first canary to the second, and from that to the instance that the arms share.
+    let logs = g.sh("cat /tmp/ab/arm-*.log")?;
+    g.expect("hand-overs", logs.matches("making way").count() as f64)
+        .near(2.0, 0.0);
     Ok(())
 }

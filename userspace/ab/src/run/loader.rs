@@ -71,11 +71,42 @@ pub struct Loader {
 }
 
 impl Loader {
-    pub fn start(mut command: Command, log: &Path) -> Result<Self, Stop> {
+    pub fn start(command: Command, log: &Path) -> Result<Self, Stop> {
         let state = SchedExt::read();
         if !state.is_disabled() {
             return Err(Stop::intruder(&state));
         }
+        Self::spawn(command, log, state)
+    }
+
+    /// Has another scheduler of this collection take over from this one. If it does not, both are
+    /// stopped, and the result says whether they are gone.
+    pub fn hand_over(
+        self,
+        mut command: Command,
+        log: &Path,
+        timeout: Duration,
+    ) -> Result<Self, Result<()>> {
+        command.arg("--replace");
+        let undisturbed = SchedExt::read() == self.state;
+        let next = undisturbed.then(|| Self::spawn(command, log, self.state.clone()));
+        let Some(Ok(mut next)) = next else {
+            return Err(self.stop().1);
+        };
+        if next.await_attachment(timeout).is_ok() && wait_until(GRACE, || self.has_exited()) {
+            self.reap();
+            return Ok(next);
+        }
+        next.tether.cut();
+        let gone = self.stop().1;
+        Err(next.stop().1.and(gone))
+    }
+
+    fn reap(mut self) {
+        let _ = self.child.wait();
+    }
+
+    fn spawn(mut command: Command, log: &Path, state: SchedExt) -> Result<Self, Stop> {
         let mut prepare = || -> std::io::Result<_> {
             let file = results::open_log(log)?;
             let log_start = file.metadata()?.len();

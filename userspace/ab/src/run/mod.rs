@@ -15,6 +15,7 @@ mod holder;
 mod incumbent;
 mod launch;
 mod loader;
+mod outgoing;
 mod rig;
 mod stop;
 mod switcher;

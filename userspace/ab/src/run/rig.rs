@@ -143,7 +143,8 @@ impl<'a> Rig<'a> {
         let mut outcome = self.measure(turn, &mut period);
         self.guards.abandon();
 
-        // The arm goes before any record is written: a disk can hang, and no guard runs meanwhile.
+        // The arm goes, or is given a time to, before any record is written: a disk can hang, and
+        // no guard runs meanwhile.
         let leaving = Instant::now();
         let epitaph = if outcome.is_ok() {
             self.switcher.leave()

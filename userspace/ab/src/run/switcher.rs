@@ -9,6 +9,7 @@ use anyhow::{Result, anyhow};
 use super::classics::{Change, Lease, Tuning};
 use super::launch::Program;
 use super::loader::Loader;
+use super::outgoing::Outgoing;
 use super::stop::Stop;
 use crate::host::SchedExt;
 use crate::plan::{self, Plan};
@@ -22,6 +23,7 @@ pub struct Switcher {
     changes: Option<BTreeMap<usize, Change>>,
     lease: Option<Lease>,
     loader: Option<Loader>,
+    outgoing: Option<Outgoing>,
     /// The arm whose command line `loader` runs.
     loaded: usize,
     /// Fails for good once a scheduler could not be detached.
@@ -44,6 +46,7 @@ impl Switcher {
             changes: None,
             lease: None,
             loader: None,
+            outgoing: None,
             loaded: 0,
             clearance: Ok(()),
         }
@@ -80,6 +83,12 @@ impl Switcher {
     ) -> Result<(SchedExt, Method), Stop> {
         let shared = self.changes.is_some() && change.is_none();
         let loaded = if shared { 0 } else { arm };
+        let name = match shared {
+            true => "shared".into(),
+            false => plan::letter(arm).to_string(),
+        };
+        let log = self.dir.join(format!("arm-{name}.log"));
+        let successor = self.take_over(loaded, &log);
         if std::mem::replace(&mut self.loaded, loaded) != loaded || !(shared || change.is_some()) {
             self.unload();
         }
@@ -103,16 +112,14 @@ impl Switcher {
             }
             Some(loader) => loader,
             empty => {
-                let name = if shared {
-                    "shared".into()
-                } else {
-                    plan::letter(arm).to_string()
+                let loader = match successor {
+                    Some(successor) => empty.insert(successor),
+                    None => {
+                        let loader = empty.insert(Loader::start(program.command(), &log)?);
+                        loader.await_attachment(self.load_timeout)?;
+                        loader
+                    }
                 };
-                let loader = empty.insert(Loader::start(
-                    program.command(),
-                    &self.dir.join(format!("arm-{name}.log")),
-                )?);
-                loader.await_attachment(self.load_timeout)?;
                 if let Some(tuning) = &program.tuning {
                     tuning.restore().map_err(not_applied)?;
                 }
@@ -130,17 +137,42 @@ impl Switcher {
     pub fn leave(&mut self) -> Option<String> {
         match self.lease.take().map(Lease::release) {
             Some(Ok(())) => None,
+            None if self.program(self.loaded).is_some_and(|p| p.check.is_some()) => {
+                self.outgoing = self.loader.take().map(Outgoing::keep);
+                None
+            }
             _ => self.unload(),
+        }
+    }
+
+    /// Has `arm` replace the outgoing scheduler, if there is one and it can. Otherwise that one is
+    /// stopped, so that an arm is blamed only for a start that fails with nothing in its way.
+    fn take_over(&mut self, arm: usize, log: &Path) -> Option<Loader> {
+        let outgoing = self.reclaim()?;
+        let program = self.program(arm).filter(|program| program.check.is_some());
+        let result = match program {
+            Some(program) => outgoing.hand_over(program.command(), log, self.load_timeout),
+            None => Err(outgoing.stop().1),
+        };
+        result.map_err(|detached| self.note(detached)).ok()
+    }
+
+    fn reclaim(&mut self) -> Option<Loader> {
+        let reclaimed = self.outgoing.take()?.reclaim();
+        reclaimed.map_err(|error| self.note(Err(error))).ok()?
+    }
+
+    fn note(&mut self, detached: Result<()>) {
+        if detached.is_err() {
+            self.clearance = detached;
         }
     }
 
     /// Returns to the kernel's scheduler. If a process had to end for that, says how it did.
     pub fn unload(&mut self) -> Option<String> {
         self.lease = None;
-        let (epitaph, detached) = self.loader.take()?.stop();
-        if detached.is_err() {
-            self.clearance = detached;
-        }
+        let (epitaph, detached) = self.loader.take().or_else(|| self.reclaim())?.stop();
+        self.note(detached);
         Some(epitaph)
     }
 
