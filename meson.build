@@ -13,11 +13,20 @@ target = get_option('cargo_target_dir')
 cargo_env = {'CARGO_TARGET_DIR': target == '' ? meson.project_build_root() / 'cargo' : target}
 
 policies = run_command('ls', meson.project_source_root() / 'scheds', check: true).stdout().split()
-names = ['scx-classics']
-selection = ['--bin', 'scx-classics']
-foreach name : policies + ['ab', 'bench']
-  names += 'scx_' + name
-  selection += ['--bin', 'scx_' + name]
+bindir = get_option('prefix') / get_option('bindir')
+# The schedulers have a folder that is ours alone, since upstream's scx also has a scx_eevdf. The unit
+# starts them from there, and bindir has links.
+schedulerdir = get_option('prefix') / get_option('libexecdir') / 'scx-classics'
+schedulers = []
+foreach policy : policies
+  schedulers += 'scx_' + policy
+endforeach
+names = schedulers + ['scx-classics', 'scx_ab', 'scx_bench']
+selection = []
+folders = []
+foreach name : names
+  selection += ['--bin', name]
+  folders += name in schedulers ? schedulerdir : bindir
 endforeach
 for_each_program = 'for p in ' + ' '.join(names) + '; do '
 
@@ -34,7 +43,12 @@ programs = custom_target(
   console: true,
   build_always_stale: true,
   install: true,
-  install_dir: get_option('bindir'),
+  install_dir: folders,
+)
+# Unlike install_symlink(), this replaces a program that was installed there before.
+meson.add_install_script(
+  'sh', '-ec', 'cd "${DESTDIR:-}$1"; bin=${DESTDIR:-}$2; shift 2; ln -sfr -t "$bin" "$@"',
+  'sh', schedulerdir, bindir, schedulers,
 )
 
 datadir = get_option('datadir')

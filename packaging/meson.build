@@ -4,7 +4,7 @@ configure_file(
   input: 'systemd/scx-classics@.service.in',
   output: 'scx-classics@.service',
   configuration: {
-    'bindir': get_option('prefix') / get_option('bindir'),
+    'bindir': schedulerdir,
     # Under /usr/local too, the operator's files belong in /etc.
     'sysconfdir': '/' / get_option('sysconfdir'),
   },

@@ -6,6 +6,7 @@ shopt -s inherit_errexit
 
 lib=$(dirname "${BASH_SOURCE[0]}")
 . "$lib/common.sh"
+. "$lib/distributions.sh"
 . "$lib/suites.sh"
 . "$lib/tools.sh"
 . "$lib/qemu.sh"

@@ -82,8 +82,8 @@ ensure_kernel() {
 		die "'$1' is not a kernel series, such as 6.18"
 	elif [[ -d $CACHE/kernels/$1 ]]; then
 		return
-	elif ! is_debian; then
-		die "kernels are fetched on Debian only. Name an image that has sched_ext: --kernel /boot/vmlinuz-RELEASE"
+	elif ! is_like_debian; then
+		die "kernels are fetched on Debian and its relatives only. Name an image that has sched_ext: --kernel /boot/vmlinuz-RELEASE"
 	elif [[ $1 == 6.12 ]]; then
 		ensure_packages "${KERNEL_BUILD_NEEDS[@]}"
 		cached kernels/6.12 build_kernel_6_12

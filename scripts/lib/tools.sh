@@ -1,11 +1,11 @@
 # shellcheck shell=bash
 # The host's tools. A need is `PACKAGE:PROBE`: Debian's package, and a command, path, `FILE.h` or
-# `MODULE.py` that shows it to be there. Other distributions name their packages differently, so only
-# the probe counts.
+# `MODULE.py` that shows it to be there. N stands for a version of LLVM, and distributions.sh has
+# other distributions' names.
 
 # shellcheck disable=SC2034 # The scripts choose among these lists.
 {
-	BUILD_NEEDS=(gcc:cc make:make pkg-config:pkg-config clang-19:clang llvm-19:clang libclang-19-dev:clang
+	BUILD_NEEDS=(gcc:cc make:make pkg-config:pkg-config clang-N:clang llvm-N:clang libclang-N-dev:clang
 		libelf-dev:libelf.h zlib1g-dev:zlib.h)
 	VM_NEEDS=(qemu-system-x86:qemu-system-x86_64 busybox-static:busybox xz-utils:xz zstd:zstd)
 	LINT_NEEDS=(clang-format-19:clang-format-19 shellcheck:shellcheck)
@@ -17,7 +17,9 @@
 		systemd:systemctl)
 	KERNEL_BUILD_NEEDS=(gcc:cc make:make flex:flex bison:bison bc:bc pahole:pahole libelf-dev:libelf.h
 		libssl-dev:openssl/opensslv.h xz-utils:xz python3:python3)
-	PACKAGE_NEEDS=(meson:meson ninja-build:ninja dpkg-dev:dpkg-shlibdeps git:git)
+	MESON_NEEDS=(meson:meson ninja-build:ninja)
+	DEB_NEEDS=(dpkg-dev:dpkg-shlibdeps)
+	RPM_NEEDS=(rpm:rpmbuild)
 	PROGRAM_NEEDS=(postgresql:pg_ctlcluster)
 	ARM64_NEEDS=(gcc-aarch64-linux-gnu:aarch64-linux-gnu-gcc libc6-dev-arm64-cross:/usr/aarch64-linux-gnu/lib/libc.so
 		qemu-system-arm:qemu-system-aarch64 cpio:cpio xz-utils:xz)
@@ -28,8 +30,8 @@ CLANG=${BPF_CLANG:-$ROOT/userspace/bpf-build/find-clang}
 
 is_met() {
 	local package=${1%%:*} probe=${1#*:}
-	if is_debian && [[ $package == lib*-dev ]]; then
-		[[ $(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null) == installed ]]
+	if is_like_debian && [[ $package == lib*-dev ]]; then
+		grep -qx installed <(dpkg-query -W -f '${db:Status-Status}\n' "${package/-N-/-[0-9]*-}" 2>/dev/null)
 	elif [[ $probe == clang ]]; then
 		"$CLANG" --version &>/dev/null
 	elif [[ $probe == *.py ]]; then
@@ -45,18 +47,23 @@ is_met() {
 
 # ensure_packages NEED...
 ensure_packages() {
-	local need packages=() probes=()
+	local need llvm packages=() probes=()
 	for need; do
 		is_met "$need" && continue
 		packages+=("${need%%:*}")
 		probes+=("${need#*:}")
 	done
 	((${#packages[@]})) || return 0
-	is_debian || die "these are missing: ${probes[*]/#clang/clang (18 or later)}. Install what Debian calls: ${packages[*]}"
-	confirm "Install the Debian packages ${packages[*]}?" || die "cannot go on without: ${packages[*]}"
-	step "Installing ${packages[*]}"
+	is_like_debian ||
+		die "these are missing: $(printf '%s\n' "${probes[@]}" | uniq | sed 's/^clang$/& (18 or later)/' | xargs). $(install_advice "${packages[@]}")"
+	llvm=$(offered_llvm) || llvm=19
+	confirm "Install the packages ${packages[*]/-N/-$llvm}?" || die "cannot go on without: ${packages[*]/-N/-$llvm}"
 	# One broken third-party source must not stop us: the installation fails if it mattered.
 	quietly as_root apt-get update || true
+	[[ ${packages[*]} != *-N* ]] || llvm=$(offered_llvm) ||
+		die "apt offers no clang 18 or later. Add a source that has one, such as LLVM's own, then try again."
+	packages=("${packages[@]/-N/-$llvm}")
+	step "Installing ${packages[*]}"
 	# Debian starts a package's service on installation, and nobody asked for a server.
 	for need in prometheus postgresql; do
 		[[ " ${packages[*]} " == *" $need "* && -d /run/systemd/system ]] || continue
@@ -80,7 +87,7 @@ ensure_rust() {
 	rust_is_at_least "$wanted" && return
 	if ! have rustup; then
 		# Debian's rustup, from Debian 13 on, would replace an installed rustc.
-		if have rustc || ! is_debian || ! apt-cache show rustup &>/dev/null; then
+		if have rustc || ! is_like_debian || ! apt-cache show rustup &>/dev/null; then
 			die "Rust $wanted or later is missing. Install rustup (https://rustup.rs), then try again."
 		fi
 		ensure_packages rustup:rustup

@@ -1,4 +1,4 @@
-//! What the Debian package, meson and cargo install, in guests that have nothing else of ours.
+//! What the packages, meson and cargo install, in guests that have nothing else of ours.
 
 use std::path::Path;
 use std::process::Command;
@@ -9,13 +9,62 @@ use crate::policies::POLICIES;
 
 /// `scripts/setup installed` fills this.
 const STAGED: &str = "target/installed";
-const DPKG: [&str; 5] = ["dpkg", "dpkg-deb", "dpkg-split", "tar", STAGED];
+const DPKG: [&str; 6] = [
+    "dpkg",
+    "dpkg-deb",
+    "dpkg-divert",
+    "dpkg-split",
+    "tar",
+    STAGED,
+];
+const RPM: [&str; 4] = ["rpm", "/usr/lib/rpm/macros", "/usr/lib/rpm/rpmrc", STAGED];
+
+/// A format of packages, and its commands. The guest has the libraries, but no record of their packages.
+#[derive(Clone, Copy)]
+struct Format {
+    extension: &'static str,
+    install: &'static str,
+    remove: &'static str,
+    zsh_folder: &'static str,
+}
+
+const DEB_FORMAT: Format = Format {
+    extension: "deb",
+    install:
+        "mkdir -p /var/lib/dpkg/info /var/lib/dpkg/updates /var/log; touch /var/lib/dpkg/status
+        /usr/bin/dpkg --force-depends,bad-path -i",
+    remove: "/usr/bin/dpkg --force-depends,bad-path -P",
+    zsh_folder: "vendor-completions",
+};
+
+const RPM_FORMAT: Format = Format {
+    extension: "rpm",
+    install: "/usr/bin/rpm --nodeps --replacepkgs -U",
+    remove: "/usr/bin/rpm --nodeps -e",
+    zsh_folder: "site-functions",
+};
+
+impl Format {
+    fn install(self, g: &Guest, name: &str) -> Result<()> {
+        let Self {
+            install, extension, ..
+        } = self;
+        g.sh(&format!("{install} /src/{STAGED}/{name}.{extension}"))
+            .map(drop)
+    }
+
+    fn remove(self, g: &Guest, package: &str) -> Result<()> {
+        g.sh(&format!("{} {package}", self.remove)).map(drop)
+    }
+}
 
 pub fn scenarios() -> Vec<Scenario> {
     let all = [
-        Scenario::full("debian_package", debian_package).needs(&DPKG),
+        Scenario::full("debian_package", |g| package(g, DEB_FORMAT)).needs(&DPKG),
+        Scenario::full("rpm_package", |g| package(g, RPM_FORMAT)).needs(&RPM),
         Scenario::full("meson", meson).needs(&[STAGED]),
-        Scenario::full("cargo", |g| works(g, "/src/target/installed/cargo/bin")).needs(&[STAGED]),
+        Scenario::full("cargo", |g| works(g, "/src/target/cargo-installed/bin"))
+            .needs(&["target/cargo-installed"]),
         Scenario::full("systemd", systemd)
             .needs(&DPKG)
             .needs(&["systemctl", "/lib/systemd"]),
@@ -52,6 +101,7 @@ fn has_every_file(prefix: &str, zsh: &str, zipped: &str) -> Result<()> {
             .map(|name| format!("share/scx-classics/monitoring/{name}")),
     );
     files.extend(POLICIES.map(|policy| format!("share/scx-classics/examples/{policy}.toml")));
+    files.extend(POLICIES.map(|policy| format!("libexec/scx-classics/scx_{policy}")));
     for name in POLICIES.iter().chain(&["ab", "bench"]) {
         files.extend([
             format!("bin/scx_{name}"),
@@ -63,38 +113,61 @@ fn has_every_file(prefix: &str, zsh: &str, zipped: &str) -> Result<()> {
     }
     files.retain(|file| !Path::new(prefix).join(file).is_file());
     ensure!(files.is_empty(), "{prefix} lacks {files:?}");
+    // Whatever bin holds, the unit must not run it.
+    let unit = read(format!("{prefix}/lib/systemd/system/scx-classics@.service"))?;
+    let ours = format!("{prefix}/libexec/scx-classics/scx_%i");
+    ensure!(
+        unit.contains(&format!("ExecStart={ours}")) && !unit.contains("bin/scx_%i"),
+        "{unit}"
+    );
     Ok(())
 }
 
 fn install_package(g: &Guest) -> Result<()> {
     ensure!(!Path::new("/usr/bin/scx_eevdf").exists());
-    // The guest has the libraries, but no record of their packages.
-    g.sh(
-        "mkdir -p /var/lib/dpkg/info /var/lib/dpkg/updates /var/log; touch /var/lib/dpkg/status
-        /usr/bin/dpkg --force-depends,bad-path -i /src/target/installed/*.deb",
-    )
-    .map(drop)
+    DEB_FORMAT.install(g, "scx-classics*")
 }
 
-fn debian_package(g: &mut Guest) -> Result<()> {
-    install_package(g)?;
-    has_every_file("/usr", "vendor-completions", ".gz")?;
-    let scripts = g.sh("ls /var/lib/dpkg/info; find /etc /usr/lib/systemd -name '*.wants'")?;
-    ensure!(
-        !scripts.contains("inst") && !scripts.contains("wants"),
-        "it might start something: {scripts}"
-    );
+fn package(g: &mut Guest, format: Format) -> Result<()> {
+    beside_upstream(g, format)?;
+    format.install(g, "scx-classics*")?;
+    has_every_file("/usr", format.zsh_folder, ".gz")?;
+    let enabled = g.sh("find /etc /usr/lib/systemd -name '*.wants'")?;
+    ensure!(enabled.is_empty(), "it enables something: {enabled}");
     ensure!(read("/sys/kernel/sched_ext/enable_seq")? == "0");
     works(g, "/usr/bin")
+}
+
+/// Installs, upgrades and removes our package and one with another scx_eevdf, in either order.
+fn beside_upstream(g: &Guest, format: Format) -> Result<()> {
+    let path = "export PATH=/usr/sbin:/usr/bin:/bin";
+    for (step, scx_eevdf, set_aside) in [
+        ("upstream/1", "upstream 1", "none"),
+        ("scx-classics*", "scx-classics", "upstream 1"),
+        ("upstream/2", "scx-classics", "upstream 2"),
+        ("scx-classics*", "scx-classics", "upstream 2"),
+        ("remove scx-classics", "upstream 2", "none"),
+        ("remove scx", "none", "none"),
+        ("scx-classics*", "scx-classics", "none"),
+        ("upstream/1", "scx-classics", "upstream 1"),
+        ("remove scx", "scx-classics", "none"),
+        ("remove scx-classics", "none", "none"),
+    ] {
+        match step.strip_prefix("remove ") {
+            Some(package) => format.remove(g, package)?,
+            None => format.install(g, step)?,
+        }
+        for (program, expected) in [("scx_eevdf", scx_eevdf), ("scx_eevdf.upstream", set_aside)] {
+            let said = g.sh(&format!("{path}; {program} --version || echo none"))?;
+            ensure!(said.contains(expected), "after {step}, {program} is {said}");
+        }
+    }
+    Ok(())
 }
 
 fn meson(g: &mut Guest) -> Result<()> {
     g.sh("cp -r /src/target/installed/meson/opt /")?;
     has_every_file("/opt/scx", "site-functions", "")?;
-    ensure!(
-        read("/opt/scx/lib/systemd/system/scx-classics@.service")?
-            .contains("ExecStart=/opt/scx/bin/scx_%i")
-    );
     ensure!(read("/opt/scx/share/man/man1/scx_eevdf.1")?.contains(r"slice\-us"));
     works(g, "/opt/scx/bin")
 }
@@ -144,6 +217,7 @@ fn readme(g: &mut Guest) -> Result<()> {
 }
 
 fn systemd(g: &mut Guest) -> Result<()> {
+    g.allow_ejection();
     install_package(g)?;
     start_systemd(g)?;
     let systemctl = |args: &str| beside_systemd(g, &format!("systemctl {args}"));

@@ -32,6 +32,7 @@ pub struct Guest<'a> {
     missed: RefCell<Vec<String>>,
     allowed_messages: Vec<String>,
     allowed_reports: Vec<String>,
+    ejection_allowed: bool,
 }
 
 /// What one workload measured under the kernel's scheduler, and under ours.
@@ -183,6 +184,11 @@ impl Guest<'_> {
     pub fn allow_kernel_message(&mut self, text: &str) {
         assert!(!text.trim().is_empty(), "name the message that is allowed");
         self.allowed_messages.push(text.to_owned());
+    }
+
+    /// Lets the kernel log the ejection of a scheduler that the scenario did not load itself.
+    pub fn allow_ejection(&mut self) {
+        self.ejection_allowed = true;
     }
 
     /// Lets the kernel report a bug of its own, if a line of the report has this text.

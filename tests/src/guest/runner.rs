@@ -50,6 +50,7 @@ pub fn run(all: &[Scenario]) -> Result<ExitCode> {
             missed: Default::default(),
             allowed_messages: Vec::new(),
             allowed_reports: Vec::new(),
+            ejection_allowed: false,
         };
         let outcome = catch_unwind(AssertUnwindSafe(|| play(scenario, &mut guest)));
         let outcome = outcome.unwrap_or_else(|_| Err(anyhow!("the scenario panicked")));
@@ -77,7 +78,8 @@ pub fn run(all: &[Scenario]) -> Result<ExitCode> {
         faults.extend(left_attached.then(|| "sched_ext is not disabled at the end".into()));
 
         let messages = log.drain()?;
-        let ejected = guest.schedulers.iter().any(Scheduler::was_expected_to_end);
+        let ejected =
+            guest.ejection_allowed || guest.schedulers.iter().any(Scheduler::was_expected_to_end);
         let warning = without_reports(&messages, &guest.allowed_reports)
             .into_iter()
             .find(|message| message.is_fault(&guest.allowed_messages, ejected));
