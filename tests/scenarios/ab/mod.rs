@@ -5,6 +5,7 @@ mod fleet;
 mod probes;
 mod safety;
 mod verdicts;
+mod why;
 
 use std::fs::File;
 use std::process::{Child, Command, Stdio};
@@ -19,6 +20,7 @@ pub fn scenarios() -> Vec<Scenario> {
         safety::scenarios(),
         probes::scenarios(),
         fleet::scenarios(),
+        why::scenarios(),
     ];
     areas.into_iter().flatten().collect()
 }

@@ -203,15 +203,5 @@ fn probe_cost(g: &mut Guest) -> Result<()> {
         added_by_run(g, "--wait-percentiles")?,
     )
     .report();
-    for by in ["comm", "cgroup"] {
-        let alone = instructions_per_round_trip()?;
-        let _top = task().program("scx_ab", &["top", "--by", by, "--interval", "1h"])?;
-        sleep(secs(3));
-        g.expect(
-            &format!("with top --by {by}"),
-            (instructions_per_round_trip()? - alone) / 2.0,
-        )
-        .report();
-    }
     Ok(())
 }

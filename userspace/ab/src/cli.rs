@@ -8,7 +8,8 @@ use clap::{Args, Parser};
 
 use crate::metrics::source::SourceArgs;
 use crate::plan::{self, Arm, Better, Guard, Metric, Plan};
-use crate::probes::Grouping;
+use crate::top::TopArgs;
+use crate::why::WhyArgs;
 
 const RUN_EPILOGUE: &str = "\
 Example:
@@ -30,6 +31,8 @@ pub enum Cli {
     Report(ReportArgs),
     /// Show run-queue waits and run lengths live, under any scheduler
     Top(TopArgs),
+    /// Say what a service waits for when it waits for a CPU, and what to try
+    Why(WhyArgs),
 }
 
 #[derive(Args)]
@@ -137,26 +140,7 @@ pub struct ReportArgs {
     pub dirs: Vec<PathBuf>,
 }
 
-#[derive(Args)]
-pub struct TopArgs {
-    /// Group tasks by command name or by cgroup
-    #[arg(long, default_value = "comm")]
-    pub by: Grouping,
-    /// The time that each display covers
-    #[arg(long, value_name = "TIME", default_value = "1s", value_parser = interval)]
-    pub interval: Duration,
-    /// Stop after this many displays
-    #[arg(long, value_name = "N")]
-    pub count: Option<u64>,
-    /// Show at most this many groups
-    #[arg(long, value_name = "N", default_value_t = 20)]
-    pub rows: usize,
-    /// Print a line of JSON for each display, with every group and its histograms
-    #[arg(long)]
-    pub json: bool,
-}
-
-fn duration(text: &str) -> Result<Duration> {
+pub fn duration(text: &str) -> Result<Duration> {
     humantime::parse_duration(text)
         .ok()
         .context("write a time with its unit, as in 500ms, 60s or 2m")
@@ -186,15 +170,6 @@ fn further(text: &str) -> Result<Metric> {
         timeout_ms: ms(args.metric_timeout.unwrap_or(source.usual_timeout())),
         source,
     })
-}
-
-fn interval(text: &str) -> Result<Duration> {
-    let interval = duration(text)?;
-    ensure!(
-        (0.1..=3600.0).contains(&interval.as_secs_f64()),
-        "it must be 100ms to 1h"
-    );
-    Ok(interval)
 }
 
 impl PlanArgs {

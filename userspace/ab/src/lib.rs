@@ -13,6 +13,7 @@ mod host;
 mod job;
 mod keeper;
 mod metrics;
+mod names;
 mod plan;
 mod probes;
 mod report;
@@ -23,6 +24,7 @@ mod stats;
 mod status;
 mod sys;
 mod top;
+mod why;
 
 use std::fs;
 use std::io::{self, ErrorKind, Read, Write};
@@ -51,6 +53,7 @@ pub fn main() -> ExitCode {
         Cli::Run(args) => run::run(&args),
         Cli::Report(args) => printed(report(&args)),
         Cli::Top(args) => printed(top::top(&args)),
+        Cli::Why(args) => printed(why::why(&args)),
     };
     let status = result.unwrap_or_else(|error| {
         let _ = writeln!(

@@ -1,4 +1,4 @@
-//! System calls, in the shape in which this program needs them. All unsafe code is here.
+//! System calls, in the shape in which this program needs them. All unsafe code but the probes' is here.
 
 use std::fs::File;
 use std::io::{self, PipeReader, PipeWriter, Write};

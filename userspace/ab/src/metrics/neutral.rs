@@ -155,9 +155,7 @@ fn copy_of(error: &Error) -> Error {
 
 impl Sensors {
     pub fn open(wait_percentiles: bool) -> Result<Self> {
-        let latencies = wait_percentiles
-            .then(|| Latencies::attach(None))
-            .transpose();
+        let latencies = wait_percentiles.then(Latencies::attach).transpose();
         sys::allow_more_files(2 * host::online_cpus().len() as u64);
         Ok(Self {
             latencies: latencies.context("--wait-percentiles")?,
@@ -210,7 +208,7 @@ impl Sensors {
         if let Ok(waits) = (Window { start, end }).waits() {
             readings
                 .histograms
-                .insert(WAIT_HISTOGRAM.into(), waits.wait_us());
+                .insert(WAIT_HISTOGRAM.into(), waits.in_us());
         }
         readings
     }
@@ -243,10 +241,7 @@ impl Window<'_> {
     }
 
     fn wait_quantile(&self, q: f64) -> Result<f64> {
-        self.waits()?
-            .wait_us()
-            .quantile(q)
-            .context("no task waited")
+        self.waits()?.in_us().quantile(q).context("no task waited")
     }
 }
 

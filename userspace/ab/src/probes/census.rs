@@ -1,7 +1,5 @@
 //! Switches and migrations of all tasks, living or not.
 
-use std::io;
-
 use anyhow::{Context, Result};
 
 use super::ProbesSkel;
@@ -13,24 +11,14 @@ pub struct Census(ProbesSkel<'static>);
 
 impl Census {
     pub fn attach() -> Result<Self> {
-        super::attach("census_", |_| Ok(())).map(Self)
+        let mut skeleton = super::load(&["census_"], |_| Ok(()))?;
+        super::attach(&mut skeleton)?;
+        Ok(Self(skeleton))
     }
 
     /// Visits every task. Only the difference between two results has a meaning.
     pub fn take(&self) -> Result<Counts> {
-        let link = self
-            .0
-            .links
-            .census_living
-            .as_ref()
-            .context("the census is not attached")?;
-        let mut tasks = libbpf_rs::Iter::new(link)?;
-        // The kernel pauses an iterator after a million objects.
-        while let Err(error) = io::copy(&mut tasks, &mut io::sink()) {
-            if error.kind() != io::ErrorKind::WouldBlock {
-                return Err(error.into());
-            }
-        }
+        super::visit_tasks(&self.0.links.census_living)?;
         Ok(self
             .0
             .maps

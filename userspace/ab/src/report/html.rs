@@ -1,5 +1,6 @@
 //! The report as one page, with no scripts and nothing to fetch.
 
+use super::document::document;
 use super::plots::{self, EffectRow};
 use super::svg::escape;
 use super::tables::{self, Table};
@@ -53,28 +54,11 @@ pub fn html(report: &Report, fleet: &Fleet) -> String {
     );
 
     let title = match &report.hosts[..] {
-        [host] => format!("Scheduler comparison on {}", escape(&host.name)),
+        [host] => format!("Scheduler comparison on {}", host.name),
         hosts => format!("Scheduler comparison on {} hosts", hosts.len()),
     };
-    format!(
-        r#"<!DOCTYPE html>
-<html lang="en">
-<head>
-<meta charset="utf-8">
-<meta name="viewport" content="width=device-width, initial-scale=1">
-<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
-<title>{title}</title>
-<style>{}</style>
-</head>
-<body>
-<h1>{title}</h1>
-{}
-{body}</body>
-</html>
-"#,
-        include_str!("page.css"),
-        tag("small", &words::provenance(report))
-    )
+    let provenance = tag("small", &words::provenance(report));
+    document(&title, "", &format!("{provenance}\n{body}"))
 }
 
 fn tag(name: &str, text: &str) -> String {

@@ -1,8 +1,9 @@
 //! A report's words and tables, and their rendering as text and as a page.
 
+pub mod document;
 mod html;
 mod plots;
-mod svg;
+pub mod svg;
 mod tables;
 mod text;
 pub mod words;

@@ -110,6 +110,12 @@ impl Svg {
         );
     }
 
+    pub fn band_with_tip(&mut self, class: &str, x: (f64, f64), y: (f64, f64), tip: &str) {
+        self.0 += &format!("<g><title>{}</title>", escape(tip));
+        self.band(class, x, y);
+        self.0 += "</g>";
+    }
+
     pub fn dot(&mut self, class: &str, (x, y): (f64, f64), tip: &str) {
         self.0 += &format!(
             r#"<circle class="{class}" cx="{x:.1}" cy="{y:.1}" r="4"><title>{}</title></circle>"#,
