@@ -11,7 +11,7 @@
 	LINT_NEEDS=(clang-format-19:clang-format-19 shellcheck:shellcheck)
 	# What scenarios run, in the guest or beside it.
 	SCENARIO_NEEDS=(stress-ng:stress-ng rt-tests:hackbench bpftool:bpftool prometheus:promtool
-		python3-prometheus-client:prometheus_client.py curl:curl openssl:openssl)
+		python3-prometheus-client:prometheus_client.py curl:curl openssl:openssl redis-tools:redis-cli)
 	# What only a full run uses: a browser for scx_ab's page, a fleet's tools, and a real systemd.
 	FULL_NEEDS=(chromium:chromium ansible-core:ansible-playbook openssh-client:ssh dropbear-bin:dropbearkey
 		systemd:systemctl)

@@ -4,6 +4,7 @@ mod arms;
 mod fleet;
 mod probes;
 mod safety;
+mod tune;
 mod verdicts;
 mod why;
 
@@ -21,6 +22,7 @@ pub fn scenarios() -> Vec<Scenario> {
         probes::scenarios(),
         fleet::scenarios(),
         why::scenarios(),
+        tune::scenarios(),
     ];
     areas.into_iter().flatten().collect()
 }
@@ -60,9 +62,13 @@ impl Run {
     }
 
     fn spawn(options: &str) -> Result<Self> {
+        Self::spawn_as("run", options)
+    }
+
+    fn spawn_as(verb: &str, options: &str) -> Result<Self> {
         let log = File::create("/tmp/ab.log")?;
         let mut command = Command::new("sh");
-        command.args(["-c", &format!("exec scx_ab run --out /tmp/ab {options}")]);
+        command.args(["-c", &format!("exec scx_ab {verb} --out /tmp/ab {options}")]);
         Ok(Self(
             command
                 .stdin(Stdio::null())
@@ -107,11 +113,13 @@ impl Drop for Run {
 
 /// The periods recorded so far, the canaries first.
 fn periods() -> Vec<Value> {
+    records("period")
+}
+
+fn records(kind: &str) -> Vec<Value> {
     let text = read("/tmp/ab/results.jsonl").unwrap_or_default();
     let records = text
         .lines()
         .filter_map(|line| serde_json::from_str::<Value>(line).ok());
-    records
-        .filter(|record| record["record"] == "period")
-        .collect()
+    records.filter(|record| record["record"] == kind).collect()
 }

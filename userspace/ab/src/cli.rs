@@ -7,7 +7,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use clap::{Args, Parser};
 
 use crate::metrics::source::SourceArgs;
-use crate::plan::{self, Arm, Better, Guard, Metric, Plan};
+use crate::plan::{self, Arm, Better, Guard, Metric, Plan, Vary};
 use crate::top::TopArgs;
 use crate::why::WhyArgs;
 
@@ -20,6 +20,13 @@ Exit status: 0 finished, whatever the verdict; 1 error; 2 bad usage; 3 another e
 scheduler is running; 4 an arm failed; 5 a guard tripped; 6 the earlier scheduler was not restored;
 128 + N stopped by signal N.";
 
+const TUNE_EPILOGUE: &str = "\
+Example:
+  scx_ab tune --arm scx_eevdf --vary slice-us --vary hold-us=0..30000 --better lower --out search \\
+      --metric-url http://127.0.0.1:8080/metrics --metric-name latency_seconds --metric-quantile 0.99
+
+DIR/best.toml is written only if the winner is shown to be better. Exit statuses are those of `run`.";
+
 /// Find out which CPU scheduler is better on this host, without a reboot
 #[derive(Parser)]
 #[command(name = "scx_ab", version = concat!(env!("CARGO_PKG_VERSION"), " (scx-classics)"))]
@@ -27,6 +34,11 @@ pub enum Cli {
     /// Switch between schedulers in random order, measure, and give a verdict
     #[command(after_help = RUN_EPILOGUE)]
     Run(Box<RunArgs>),
+    /// Search a scheduler's live settings, then test the best against the baseline
+    #[command(after_help = TUNE_EPILOGUE)]
+    #[command(mut_arg("arms", |arg| arg.help("`current` or a scheduler's command line, in quotes: the baseline. Give more to choose among them too")))]
+    #[command(mut_arg("blocks", |arg| arg.help("How many turns the baseline and the search's winner each get afterwards")))]
+    Tune(Box<TuneArgs>),
     /// Give the verdict on one host's results, or on many pooled
     Report(ReportArgs),
     /// Show run-queue waits and run lengths live, under any scheduler
@@ -54,6 +66,18 @@ pub struct RunArgs {
     pub seed: Option<u32>,
     #[command(flatten)]
     pub plan: PlanArgs,
+}
+
+#[derive(Args)]
+pub struct TuneArgs {
+    /// NAME, NAME=LOW..HIGH or NAME=A,B,C; MATCH:KEY for a rule [default: what the scheduler marks as worth tuning]
+    #[arg(long, value_name = "SETTING", requires = "arms")]
+    pub vary: Vec<Vary>,
+    /// How many periods the search takes
+    #[arg(long, value_name = "N", default_value_t = 40, requires = "arms")]
+    pub periods: u32,
+    #[command(flatten)]
+    pub run: RunArgs,
 }
 
 #[derive(Args)]
@@ -198,6 +222,7 @@ impl PlanArgs {
             load_timeout_ms: ms(self.load_timeout),
             also: self.also.clone(),
             cgroups: self.cgroups.clone(),
+            tune: None,
             covariate: self.covariate.clone(),
         };
         Ok(Some(plan))

@@ -24,6 +24,7 @@ mod stats;
 mod status;
 mod sys;
 mod top;
+mod tune;
 mod why;
 
 use std::fs;
@@ -51,6 +52,7 @@ pub fn main() -> ExitCode {
     }
     let result = match arguments() {
         Cli::Run(args) => run::run(&args),
+        Cli::Tune(args) => run::tune(&args),
         Cli::Report(args) => printed(report(&args)),
         Cli::Top(args) => printed(top::top(&args)),
         Cli::Why(args) => printed(why::why(&args)),

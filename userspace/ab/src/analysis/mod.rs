@@ -9,6 +9,7 @@ mod fleet;
 mod harm;
 #[cfg(test)]
 mod simulation;
+mod tuning;
 
 use std::collections::BTreeSet;
 
@@ -20,6 +21,7 @@ pub use context::{InEffect, Switching};
 pub use doubts::{Doubt, early_warnings};
 pub use fleet::Fleet;
 pub use harm::proven_harm;
+pub use tuning::{BEST_FILE, Tuning, TuningOutcome, Varied};
 
 use crate::plan::Plan;
 use crate::results::Host;
@@ -50,6 +52,8 @@ pub struct Report {
     pub notes: Vec<String>,
     pub hosts: Vec<Host>,
     pub plan: Plan,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tuning: Option<Tuning>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
@@ -65,6 +69,7 @@ impl Report {
     pub fn new(fleet: &Fleet) -> Self {
         let plan = fleet.plan();
         let mut comparisons: Vec<_> = (1..plan.arms.len())
+            .filter(|_| !fleet.runs().any(|run| run.is_searching()))
             .map(|arm| Comparison::new(fleet, arm))
             .collect();
         correct_secondaries(&mut comparisons, plan.alpha);
@@ -87,6 +92,7 @@ impl Report {
             differences: context::differences(fleet),
             switching: context::switching(fleet),
             notes: context::notes(fleet, &comparisons),
+            tuning: Tuning::new(fleet, comparisons.first()),
             comparisons,
             hosts: fleet
                 .hosts()

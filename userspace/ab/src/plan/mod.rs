@@ -3,6 +3,7 @@
 
 mod arm;
 mod guard;
+mod tune;
 
 use std::time::Duration;
 
@@ -11,6 +12,7 @@ use serde::{Deserialize, Serialize};
 
 pub use arm::{Arm, Assignment};
 pub use guard::{Guard, PRIMARY, percentage};
+pub use tune::{Tune, Vary};
 
 use crate::job::Job;
 use crate::metrics::edge::Edge;
@@ -56,10 +58,14 @@ pub struct Plan {
     /// The further metric that the primary one is adjusted for.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub covariate: Option<String>,
+    /// Until this has a winner, the baseline stands in for the second arm.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tune: Option<Tune>,
 }
 
 impl Plan {
     pub fn validate(&self) -> Result<()> {
+        self.tune.iter().try_for_each(Tune::validate)?;
         let arms = self.arms.len();
         ensure!(
             (2..=MAX_ARMS).contains(&arms),
@@ -273,4 +279,4 @@ macro_rules! stored_as_text {
         }
     )*};
 }
-stored_as_text!(Arm, Guard);
+stored_as_text!(Arm, Guard, Vary);

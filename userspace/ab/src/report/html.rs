@@ -4,7 +4,7 @@ use super::document::document;
 use super::plots::{self, EffectRow};
 use super::svg::escape;
 use super::tables::{self, Table};
-use super::words;
+use super::{tuning, words};
 use crate::analysis::{Comparison, Fleet, Report};
 use crate::histogram::Histogram;
 use crate::metrics::neutral::{WAIT_HISTOGRAM, WAIT_MEAN};
@@ -19,6 +19,16 @@ pub fn html(report: &Report, fleet: &Fleet) -> String {
         .iter()
         .map(|comparison| verdict(report, comparison))
         .collect();
+    if let Some(search) = &report.tuning {
+        let (headline, lines) = tuning::advice(search);
+        body += &section(&headline, Some(all("p", &lines)));
+        body += &table(tuning::table(search), None);
+        let plots = tuning::plots(search, &words::primary_name(&report.plan.metric));
+        body += &section(
+            "The search",
+            plots.map(|plots| figure(plots, tuning::CAPTION)),
+        );
+    }
     for (title, items) in tables::lists(report) {
         body += &section(title, Some(format!("<ul>{}</ul>", all("li", items))));
     }

@@ -6,6 +6,7 @@ mod plots;
 pub mod svg;
 mod tables;
 mod text;
+mod tuning;
 pub mod words;
 
 pub use html::html;

@@ -7,12 +7,12 @@ use crate::histogram::Histogram;
 use crate::plan::{self, PRIMARY};
 use crate::results::{Period, Results};
 
-const TOP: f64 = 8.0;
-const AXIS_HEIGHT: f64 = 44.0;
+pub const TOP: f64 = 8.0;
+pub const AXIS_HEIGHT: f64 = 44.0;
 const ROW_HEIGHT: f64 = 26.0;
 const PLOT_BOTTOM: f64 = 260.0;
-const PLOT_LEFT: f64 = 108.0;
-const PLOT_RIGHT: f64 = WIDTH - 32.0;
+pub const PLOT_LEFT: f64 = 108.0;
+pub const PLOT_RIGHT: f64 = WIDTH - 32.0;
 
 /// The class that gives an arm its colour.
 pub fn class(arm: usize) -> String {

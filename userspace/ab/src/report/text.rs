@@ -1,7 +1,7 @@
 //! The report for a terminal.
 
 use super::tables::{self, Table};
-use super::words;
+use super::{tuning, words};
 use crate::analysis::Report;
 
 pub fn text(report: &Report) -> String {
@@ -11,6 +11,11 @@ pub fn text(report: &Report) -> String {
             &words::headline(report, comparison),
             words::explanation(report, comparison),
         ));
+    }
+    if let Some(search) = &report.tuning {
+        let (headline, lines) = tuning::advice(search);
+        sections.push(section(&headline, lines));
+        sections.extend(tuning::table(search).map(table));
     }
     for (title, items) in tables::lists(report) {
         sections.push(section(

@@ -2,6 +2,7 @@
 
 mod file;
 mod record;
+mod tune;
 mod upgrade;
 
 use std::collections::BTreeMap;
@@ -15,6 +16,7 @@ pub use record::{
     Cause, End, FORMAT, Failure, Header, Host, Method, Outcome, Period, Record, Settings, Start,
     Topology, Trip, now,
 };
+pub use tune::{Knob, Level, Searched, Space, Trial, Winner};
 
 use crate::plan::Plan;
 use crate::stats::{Horizon, Pairs};
@@ -29,6 +31,7 @@ pub struct Results {
     blocks: BTreeMap<u32, Vec<Period>>,
     pub failures: Vec<Failure>,
     pub trips: Vec<Trip>,
+    pub searched: Searched,
     /// How the last stretch ended, unless it crashed or is still running.
     pub end: Option<End>,
     /// Lines that a crash or a full disk cut short.
@@ -48,6 +51,7 @@ impl Results {
             end: None,
             torn: 0,
             trips: Vec::new(),
+            searched: Searched::default(),
             last_arm: 0,
             upgrade: Default::default(),
         }
@@ -104,10 +108,18 @@ impl Results {
             }
             Record::Failure(failure) => self.failures.push(failure),
             Record::Trip(trip) => self.trips.push(trip),
+            Record::Space(_) | Record::Trial(_) | Record::Winner(_) => {
+                self.searched.add(record, &mut self.header.plan)?;
+            }
             Record::End(end) => self.end = Some(end),
             Record::Unknown => {}
         }
         Ok(())
+    }
+
+    /// Whether the plan has a search that has not chosen its second arm yet.
+    pub fn is_searching(&self) -> bool {
+        self.plan().tune.is_some() && self.searched.winner.is_none()
     }
 
     pub fn failure(&self, arm: usize) -> Option<&Failure> {

@@ -6,6 +6,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use serde::{Deserialize, Serialize};
 
+use super::tune::{Space, Trial, Winner};
 use crate::metrics::readings::Readings;
 use crate::plan::Plan;
 
@@ -29,6 +30,9 @@ pub enum Record {
     Period(Period),
     Failure(Failure),
     Trip(Trip),
+    Space(Space),
+    Trial(Box<Trial>),
+    Winner(Winner),
     End(End),
     #[serde(other)]
     Unknown,

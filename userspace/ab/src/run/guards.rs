@@ -203,7 +203,13 @@ impl Guards {
         self.watched[guard].passes
     }
 
-    /// Forgets all strikes. The experiment ends after its rechecks, so `patient` can stay.
+    /// A guard whose latest check under `arm` failed.
+    pub fn failing(&self, arm: usize) -> Option<&Guard> {
+        let failed = |watched: &&Watched| watched.checks[arm].front().is_some_and(Option::is_some);
+        Some(&self.watched.iter().find(failed)?.guard)
+    }
+
+    /// Forgets all strikes. `patient` holds until the next call.
     pub fn begin_recheck(&mut self, patient: bool) {
         self.patient = patient;
         let checks = self

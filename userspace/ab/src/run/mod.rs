@@ -19,6 +19,7 @@ mod outgoing;
 mod rig;
 mod stop;
 mod switcher;
+mod tune;
 mod watch;
 
 use std::fs::{self, File, TryLockError};
@@ -32,7 +33,7 @@ use std::{env, process};
 use anyhow::{Context, Result, anyhow};
 
 use crate::analysis::{Fleet, Report};
-use crate::cli::RunArgs;
+use crate::cli::{RunArgs, TuneArgs};
 use crate::host::{self, SchedExt};
 use crate::job::wait_until;
 use crate::plan::{Arm, Plan};
@@ -54,7 +55,12 @@ pub fn run(args: &RunArgs) -> Result<Status> {
     let usage = |why| Status::Usage.because(why);
     let plan = args.plan.plan().map_err(usage)?;
     plan.iter().try_for_each(Plan::validate).map_err(usage)?;
-    hold_host(args, plan, |experiment| experiment.conduct())
+    hold_host(args, plan, tune::conduct)
+}
+
+pub fn tune(args: &TuneArgs) -> Result<Status> {
+    let plan = tune::plan(args).map_err(|why| Status::Usage.because(why))?;
+    hold_host(&args.run, plan, tune::conduct)
 }
 
 /// Takes the host, has `conduct` experiment on it, and gives it back however that ends.
@@ -89,6 +95,7 @@ fn hold_host(
                 .restore(&dir.join("restored.log"))
                 .map_err(|why| Status::NotRestored.because(why))?;
         }
+        tune::deliver(&journal.results, &dir)?;
         print_report(&journal.results);
         return reason;
     }
@@ -97,12 +104,15 @@ fn hold_host(
     let wants_current = header.plan.arms.iter().any(Arm::is_current);
     let claim = || claim(args.take_over || wants_current, &header.id, &dir);
     let current = way_back(claim()?.as_ref().or(left_behind.as_ref()), &header.plan)?;
+    let staged = tune::staged(&header.plan);
     let arms = resumed
         .as_ref()
-        .map_or((0..header.plan.arms.len()).collect(), |j| {
+        .filter(|_| staged.tune.is_none())
+        .map_or((0..staged.arms.len()).collect(), |j| {
             j.results.surviving_arms()
         });
-    let equipment = Equipment::gather(&header.plan, &arms, current)?;
+    let equipment = Equipment::gather(&staged, &arms, current)?;
+    tune::check(&staged, &equipment)?;
     let to_displace = claim()?;
     let console = Console::open()?;
     sys::catch_signals()?;
@@ -132,7 +142,7 @@ fn hold_host(
         || match to_displace.as_ref().map_or(Ok(()), Incumbent::stop) {
             Ok(()) => {
                 let mut experiment = Experiment {
-                    rig: Rig::new(journal.results.plan(), equipment, &console, &dir),
+                    rig: Rig::new(&staged, equipment, &console, &dir),
                     journal: &mut journal,
                     console: &console,
                 };
@@ -161,6 +171,9 @@ fn hold_host(
 
     let status = conclude(ending, restored.and(undone), &mut journal, &console);
     console.close();
+    if status == Status::Done {
+        tune::deliver(&journal.results, &dir)?;
+    }
     print_report(&journal.results);
     Ok(status)
 }
@@ -211,7 +224,8 @@ fn new_header(plan: Option<Plan>, seed: Option<u32>) -> Result<Header> {
 
 fn resumable(results: &Results, plan: Option<Plan>, seed: Option<u32>) -> Result<Header> {
     let header = &results.header;
-    if plan.is_some_and(|plan| plan != header.plan) || seed.is_some_and(|seed| seed != header.seed)
+    if plan.is_some_and(|plan| tune::staged(&plan) != tune::staged(&header.plan))
+        || seed.is_some_and(|seed| seed != header.seed)
     {
         return Err(Status::Usage.because(
             "a plan cannot change once it has begun; give only --resume and --out, or start afresh with another --out",
@@ -297,6 +311,9 @@ fn tell(line: &str) {
 }
 
 fn announcement(results: &Results, dir: &Path) -> String {
+    if let Some(search) = tune::announcement(results) {
+        return format!("{search} Results go to {}.", dir.display());
+    }
     let blocks = results.plan().blocks - results.blocks_done();
     let length =
         forecast::before_canaries(results).map(|time| format!(", about {}", words::duration(time)));

@@ -10,6 +10,7 @@ use super::classics::{self, Change, Tuning};
 use super::console::Console;
 use super::equipment::Equipment;
 use super::guards::Guards;
+use super::launch::Program;
 use super::stop::Stop;
 use super::switcher::{self, Switcher};
 use super::watch::{Upsets, Watch};
@@ -82,6 +83,26 @@ impl<'a> Rig<'a> {
     /// Switches by lease from now on, if the canaries of `arms` show that all of them can be.
     pub fn try_leases(&mut self, arms: &[usize]) -> bool {
         self.switcher.try_leases(arms, &self.tunings)
+    }
+
+    pub fn program(&self, arm: usize) -> Option<&Program> {
+        self.switcher.program(arm)
+    }
+
+    /// What the arm's scheduler has in effect with `change`, which lasts only as long as it takes
+    /// to ask; or why it refuses that.
+    pub fn preview(&mut self, arm: usize, change: &Change) -> Result<Result<Tuning, String>, Stop> {
+        self.switcher.enter(arm, Some(&Change::default()))?;
+        let answer = Tuning::with(change);
+        self.switcher.leave();
+        Ok(answer?)
+    }
+
+    /// After a search: see [`Switcher::narrow`].
+    pub fn narrow(&mut self, arm: usize, change: Change, winner: &Arm) {
+        self.switcher.narrow(arm, change, winner);
+        self.arms = vec![self.arms[0].clone(), winner.clone()];
+        self.guards.begin_recheck(false);
     }
 
     /// Whether the arm is the kernel's scheduler and nothing more.

@@ -12,7 +12,7 @@ use super::loader::Loader;
 use super::outgoing::Outgoing;
 use super::stop::Stop;
 use crate::host::SchedExt;
-use crate::plan::{self, Plan};
+use crate::plan::{self, Arm, Plan};
 use crate::results::{Cause, Method};
 
 pub struct Switcher {
@@ -62,6 +62,9 @@ impl Switcher {
 
     /// Switches by lease from now on, if the arms' settings show that all of them can be.
     pub fn try_leases(&mut self, arms: &[usize], tunings: &[Option<Tuning>]) -> bool {
+        if self.changes.is_some() {
+            return true;
+        }
         let change = |arm: usize| {
             let (base, program) = (self.program(0)?, self.program(arm)?);
             let (from, to) = (tunings[0].as_ref()?, tunings[arm].as_ref()?);
@@ -72,6 +75,21 @@ impl Switcher {
         };
         self.changes = arms.iter().map(|&arm| change(arm)).collect();
         self.changes.is_some()
+    }
+
+    /// Leaves two arms: the baseline and `winner`, which is `arm` with `change`.
+    pub fn narrow(&mut self, arm: usize, change: Change, winner: &Arm) {
+        let mut program = self.programs[arm].clone();
+        if arm == 0 {
+            self.changes = Some([(0, Change::default()), (1, change)].into());
+        } else {
+            self.unload();
+            if let (Some(program), Some([_, args @ ..])) = (&mut program, winner.command()) {
+                program.args = args.into();
+            }
+        }
+        self.programs.truncate(1);
+        self.programs.push(program);
     }
 
     /// Returns the state of sched_ext that must last until `leave`. With a `change`, the arm's

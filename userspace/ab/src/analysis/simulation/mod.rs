@@ -4,6 +4,7 @@
 //! the next. Its periods go through the plan's own schedule, [`Results`] and [`Assessment`].
 
 mod traps;
+mod tuning;
 
 use std::f64::consts::TAU;
 use std::path::PathBuf;
@@ -43,6 +44,7 @@ fn plan(arms: usize, blocks: u32) -> Plan {
         also: Vec::new(),
         cgroups: Vec::new(),
         covariate: None,
+        tune: None,
     }
 }
 

@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use scx_classics_host::Attached;
 pub use scx_classics_host::control::Set as Change;
-use scx_classics_host::control::{Client, Request, Session};
+use scx_classics_host::control::{Client, Code, Refusal, Request, Session};
 pub use scx_classics_host::marker::is_on as is_program_of_one;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -97,9 +97,34 @@ struct Rule {
     source: String,
 }
 
+impl Setting {
+    fn is_given(&self) -> bool {
+        !["default", "preset"].contains(&&*self.source)
+    }
+}
+
 impl Tuning {
     pub fn read() -> Result<Self> {
         Ok(CLIENT.call(&Request::Get {})?)
+    }
+
+    /// Reads them with `change` on lease, unless the scheduler finds it invalid and says why.
+    pub fn with(change: &Change) -> Result<Result<Self, String>> {
+        let lease = match Lease::take(change).map_err(anyhow::Error::downcast::<Refusal>) {
+            Ok(lease) => lease,
+            Err(Ok(refusal)) if refusal.code == Code::Invalid => return Ok(Err(refusal.message)),
+            Err(Ok(refusal)) => return Err(refusal.into()),
+            Err(Err(error)) => return Err(error),
+        };
+        let tuning = Self::read()?;
+        lease.release().map(|()| Ok(tuning))
+    }
+
+    /// The settings that are not left to their defaults, and the rules.
+    pub fn given(&self) -> (Settings, Vec<String>) {
+        let mut settings = self.values();
+        settings.retain(|name, _| self.settings.get(name).is_some_and(Setting::is_given));
+        (settings, self.rule_texts())
     }
 
     fn rule_texts(&self) -> Vec<String> {
@@ -169,7 +194,7 @@ impl Tuning {
     /// rest is left to come from its flags and file, so that SIGHUP works as it did.
     pub fn restore(&self) -> Result<()> {
         let fresh = Self::read()?;
-        let given = |setting: &Setting| !["default", "preset"].contains(&&*setting.source);
+        let given = Setting::is_given;
         let was_reset = |name: &&String| {
             given(&fresh.settings[*name]) && self.settings.get(*name).is_some_and(|s| !given(s))
         };
