@@ -10,17 +10,11 @@
 #include "core/core.h"
 #include "core/switch.h"
 #include "features/audit.h"
+#include "features/cgroups/cgroups.h"
 #include "features/guard/guard.h"
 #include "features/handoff.h"
 #include "features/nohz.h"
 #include "features/power/misfit.h"
-#include "features/quota/quota.h"
-
-#ifndef POLICY_GROUP_WEIGHTS
-#define fold_group_changes(cpu)
-#define forget_group_weight(id)
-#define count_loaded_groups() 0
-#endif
 
 char _license[] SEC("license") = "GPL";
 
@@ -37,7 +31,7 @@ s32 BPF_STRUCT_OPS(classic_select_cpu, struct task_struct *p, s32 prev_cpu, u64 
 	t->wake_flags = wake_flags;
 	cpu = policy_select_cpu(&ev, p, t);
 	if (likely(cpu >= 0 && cpu < nr_cpu_ids))
-		return cpu;
+		return cgroups_select_cpu(&ev, p, t, cpu);
 	count(CTR_FALLBACK_AFFINITY);
 	return prev_cpu;
 }
@@ -62,14 +56,16 @@ void BPF_STRUCT_OPS(classic_enqueue, struct task_struct *p, u64 flags)
 	t->cut_short = false;
 	handoff_forget(t);
 	end_hold(t);
-	if (quota_throttles(&ev, p, t, waking)) {
-		quota_park(&ev, p, t);
+	if (cgroups_enqueue(&ev, p, t, flags)) {
+		t->wake_flags = 0;
 		return;
 	}
 
-	why = settle(&ev, p, t, waking);
+	why = arrive_on_cpu(&ev, p, t, waking);
 	policy_enqueue(&ev, p, t, why, &place);
 	t->wake_flags = 0;
+	if (why != ARRIVE_REQUEUE)
+		cgroups_preempt(&ev, t, &place);
 
 	if (guard_enqueue(&ev, p, t, why))
 		return;
@@ -87,39 +83,48 @@ void BPF_STRUCT_OPS(classic_enqueue, struct task_struct *p, u64 flags)
 static __always_inline void run_for(const struct event *ev, struct task_struct *p,
 				    struct task_state *t, u64 ns)
 {
-	start_slice(ev, p, quota_turn(t, ns));
+	start_slice(ev, p, ns);
 	nohz_run(ev, p);
-	quota_run(ev, t);
+	cgroups_run(ev, t);
 }
 
 static __always_inline void go_idle(const struct event *ev)
 {
 	clear_alarm(ev);
-	fold_group_changes(ev->cpu->id);
+	cgroups_idle(ev);
 	guard_idle(ev);
 	if (unlikely(ev->cpu->owed_at))
 		set_alarm(ev, ev->cpu->owed_at);
 }
 
-/* Charge @prev, and return its state if it is a running task of ours. */
-static __always_inline struct task_state *charge_prev(const struct event *ev,
-						      struct task_struct *prev)
+/* Charge @prev, and return its state if it is a running task of ours that may go on. */
+static __always_inline struct task_state *check_prev(const struct event *ev,
+						     struct task_struct *prev)
 {
 	struct task_state *t = prev && ev->cpu->busy ? task_state(prev) : NULL;
 
-	if (t) {
-		charge(ev, prev, t);
-		quota_bill(ev, t);
-	}
-	return t;
+	if (!t)
+		return NULL;
+	charge(ev, prev, t);
+	return cgroups_go_on(ev, prev, t) ? t : NULL;
+}
+
+static __always_inline bool screen(const struct event *ev, struct task_struct *p)
+{
+	return cgroups_screen(ev, p);
 }
 
 /* Ask the policy. @t is NULL if @prev may not go on. */
 static __always_inline enum pick choose(const struct event *ev, struct task_struct *prev,
 					struct task_state *t)
 {
-	enum pick pick = policy_dispatch(ev, t ? prev : NULL, t);
+	enum pick pick;
 
+	ev->cpu->screening = cgroups_screens(ev);
+	pick = policy_dispatch(ev, t ? prev : NULL, t);
+	ev->cpu->screening = false;
+	if (cgroups_picked(ev, pick == PICK_NOTHING && !t))
+		pick = PICK_TAKEN;
 	ev->cpu->pull_from = NO_CPU;
 	ev->cpu->resting = pick == PICK_IDLE;
 	return pick;
@@ -134,17 +139,15 @@ void BPF_STRUCT_OPS(classic_dispatch, s32 id, struct task_struct *prev)
 	if (!open_locked_event(&ev, id))
 		return;
 	nohz_dispatch(&ev);
-	t = charge_prev(&ev, prev);
+	t = check_prev(&ev, prev);
 	if (t && protection_left(&ev)) {
 		run_for(&ev, prev, t, protection_left(&ev));
 		return;
 	}
-	if (t && quota_throttles(&ev, prev, t, false))
-		t = NULL;
 
 	ev.cpu->owed_at = 0;
-	quota_dispatch(&ev);
-	if (guard_dispatch(&ev))
+	cgroups_dispatch(&ev);
+	if (guard_dispatch(&ev) || cgroups_accept(&ev))
 		return;
 	pick = choose(&ev, prev, t);
 	if (pick == PICK_TAKEN)
@@ -161,17 +164,20 @@ void BPF_STRUCT_OPS(classic_running, struct task_struct *p)
 {
 	struct event ev;
 	struct task_state *t = open_task_event(&ev, p);
-	bool rescued;
+	bool passed, rescued;
 	u64 slice;
 
 	if (!t)
 		return;
+	passed = cgroups_start(&ev, p, t);
 	switch_in(&ev, p, t);
 	power_sample(&ev);
 	rescued = guard_start(&ev, t);
 	slice = policy_start(&ev, p, t, false);
 	if (unlikely(rescued))
-		slice = guard_turn(&ev, p, quota_turn(t, RESCUE_TURN_NS));
+		slice = guard_turn(&ev, p, t, passed ? RESCUE_TURN_NS : MIN_SLICE_NS);
+	else if (unlikely(!passed))
+		cgroups_turn_back(&ev, t);
 	run_for(&ev, p, t, slice);
 	handoff_start(&ev, t);
 	/*
@@ -189,7 +195,6 @@ static __always_inline void stop(const struct event *ev, struct task_struct *p,
 				 struct task_state *t, bool runnable)
 {
 	switch_out(ev, p, t, runnable);
-	quota_stop(ev, t);
 	handoff_stop(ev, runnable);
 }
 
@@ -212,6 +217,7 @@ void BPF_STRUCT_OPS(classic_stopping, struct task_struct *p, bool runnable)
 	}
 	count_switch(ev.cpu->stop_cause);
 	stop(&ev, p, t, true);
+	cgroups_stop(&ev, t);
 }
 
 void BPF_STRUCT_OPS(classic_quiescent, struct task_struct *p, u64 flags)
@@ -219,11 +225,13 @@ void BPF_STRUCT_OPS(classic_quiescent, struct task_struct *p, u64 flags)
 	enum departure why = LEAVE_CHANGE;
 	struct event ev;
 	struct task_state *t = open_task_event(&ev, p);
+	bool ran;
 
 	if (!t)
 		return;
-	t->cut_short = !(flags & SCX_DEQ_SLEEP) && t->running && !p->scx.slice;
-	if (t->running)
+	ran = t->running;
+	t->cut_short = !(flags & SCX_DEQ_SLEEP) && ran && !p->scx.slice;
+	if (ran)
 		stop(&ev, p, t, false);
 	if (flags & SCX_DEQ_SLEEP) {
 		why = p->__state == TASK_DEAD ? LEAVE_EXIT : LEAVE_SLEEP;
@@ -231,7 +239,7 @@ void BPF_STRUCT_OPS(classic_quiescent, struct task_struct *p, u64 flags)
 		count(CTR_SWITCHES_BLOCKED);
 	}
 	end_hold(t);
-	quota_leave(&ev, p, t, why);
+	cgroups_leave(&ev, t, ran);
 	depart(&ev, p, t, why);
 }
 
@@ -244,13 +252,11 @@ void BPF_STRUCT_OPS(classic_tick, struct task_struct *p)
 	if (!t || t->cpu != ev.cpu->id)
 		return;
 	charge(&ev, p, t);
-	quota_bill(&ev, t);
 	power_sample(&ev);
-	fold_group_changes(ev.cpu->id);
 	guard_tick(&ev);
 
-	dispatch = policy_tick(&ev, p, t);
-	dispatch |= out_of_quota(&ev, p, t);
+	dispatch = cgroups_tick(&ev, p, t);
+	dispatch |= policy_tick(&ev, p, t);
 	dispatch |= handoff_tick(&ev);
 	/* The backstop for a lost timer, and for a slice that was shortened without one. */
 	dispatch |= !time_before(ev.now, ev.cpu->slice_end) || dispatch_is_owed(&ev);
@@ -295,17 +301,22 @@ s32 BPF_STRUCT_OPS_SLEEPABLE(classic_init_task, struct task_struct *p,
 	t->last_cpu = NO_CPU;
 	t->held_on = NO_CPU;
 	t->forked = args->fork;
+	t->load = NICE_0_LOAD;
+	cgroups_init_task(t);
 	policy_init_task(settings(), p, t,
 			 args->fork ? task_state(bpf_get_current_task_btf()) : NULL);
 	return 0;
 }
 
+/* A cgroup without a ledger would have no limits, so past MAX_LEDGERS this refuses to make it. */
+s32 BPF_STRUCT_OPS(classic_cgroup_init, struct cgroup *cgroup, struct scx_cgroup_init_args *args)
+{
+	return open_cgroup_ledger(cgroup);
+}
+
 void BPF_STRUCT_OPS(classic_cgroup_exit, struct cgroup *cgroup)
 {
-	u64 id = cgroup->kn->id;
-
-	quota_forget_group(id);
-	forget_group_weight(id);
+	close_ledger(cgroup->kn->id);
 }
 
 /* The loader watches this. */
@@ -337,7 +348,7 @@ static s32 init_cpu(s32 id)
 		return 0;
 	cpu->rq_address = address_of(rq);
 	err = create_mask(bpf_map_lookup_elem(&scratch_by_cpu, &id));
-	err = err ?: create_queue(HELD_QUEUE(cpu->id));
+	err = err ?: seats_init_cpu(cpu, topo->rank);
 	err = err ?: slice_init_cpu(cpu);
 	return err ?: policy_init_cpu(cpu);
 }
@@ -362,10 +373,15 @@ void BPF_STRUCT_OPS(classic_exit, struct scx_exit_info *info)
 	UEI_RECORD(uei, info);
 }
 
+static bool features_count_nothing(const struct cpu_state *cpu)
+{
+	return cgroups_count_nothing(cpu);
+}
+
 SEC("syscall")
 int classic_audit(struct audit *result)
 {
-	audit(result, count_loaded_groups());
+	audit(result, count_loaded_ledgers());
 	return 0;
 }
 
@@ -383,6 +399,7 @@ SCX_OPS_DEFINE(classic_ops,
 	       .cpu_release	= (void *)classic_cpu_release,
 	       .cpu_online	= (void *)classic_cpu_online,
 	       .init_task	= (void *)classic_init_task,
+	       .cgroup_init	= (void *)classic_cgroup_init,
 	       .cgroup_exit	= (void *)classic_cgroup_exit,
 	       .init		= (void *)classic_init,
 	       .exit		= (void *)classic_exit,

@@ -2,7 +2,6 @@
 /* All of the mechanism that a policy may use. */
 #pragma once
 
-#include "core/group_table.h"
 #include "core/lifecycle.h"
 #include "core/place.h"
 #include "core/pull.h"

@@ -12,6 +12,9 @@
 /* The queues of held tasks. The kernel's own have the top bit set. */
 #define HELD_QUEUE(number) (RESERVED_QUEUES | (number))
 
+/* Set in a held task's key if it is meant to wait for long: see the guard. */
+#define HELD_FIRMLY 1
+
 static __always_inline bool is_held_queue(u64 queue)
 {
 	return queue >> 62 == 1;

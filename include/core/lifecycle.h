@@ -9,26 +9,26 @@
 
 #include "core/policy.h"
 
-static __noinline void leave(const struct event *ev, struct task_struct *p, struct task_state *t,
-			     enum departure why)
+/* @p, which the policy counts on another CPU, has been moved to ev->cpu. */
+static __noinline void leave_old_cpu(const struct event *ev, struct task_struct *p,
+				     struct task_state *t)
 {
-	struct cpu_state *from = t->cpu == ev->cpu->id ? ev->cpu : cpu_state(t->cpu);
+	struct cpu_state *from = cpu_state(t->cpu);
 
 	if (from)
-		policy_leave(ev, p, t, from, why);
-	t->cpu = NO_CPU;
+		policy_leave(ev, p, t, from, LEAVE_MIGRATION);
 }
 
 /* Count @p on ev->cpu if it is not yet. Returns why it was not; ARRIVE_REQUEUE if it was. */
-static __noinline enum arrival settle(const struct event *ev, struct task_struct *p,
-				      struct task_state *t, bool waking)
+static __always_inline enum arrival arrive_on_cpu(const struct event *ev, struct task_struct *p,
+						  struct task_state *t, bool waking)
 {
 	enum arrival why = waking ? ARRIVE_WAKEUP : t->forked ? ARRIVE_FORK : ARRIVE_RESTORE;
 
 	if (t->cpu == ev->cpu->id)
 		return ARRIVE_REQUEUE;
-	if (t->cpu != NO_CPU) {
-		leave(ev, p, t, LEAVE_MIGRATION);
+	if (unlikely(t->cpu != NO_CPU)) {
+		leave_old_cpu(ev, p, t);
 		why = ARRIVE_MIGRATION;
 	}
 	t->forked = false;
@@ -37,15 +37,24 @@ static __noinline enum arrival settle(const struct event *ev, struct task_struct
 	return why;
 }
 
-/* leave() for a task that the kernel may have moved here unannounced. */
+/* The same off the path of a wake-up, where a call costs less than the stack that it saves. */
+static __noinline enum arrival settle(const struct event *ev, struct task_struct *p,
+				      struct task_state *t)
+{
+	return arrive_on_cpu(ev, p, t, false);
+}
+
+/* @p is no longer runnable. The kernel may have moved it here unannounced. */
 static __always_inline void depart(const struct event *ev, struct task_struct *p,
 				   struct task_state *t, enum departure why)
 {
-	if (t->cpu == NO_CPU)
-		return;
-	if (unlikely(t->cpu != ev->cpu->id))
-		settle(ev, p, t, false);
-	leave(ev, p, t, why);
+	if (unlikely(t->cpu != ev->cpu->id)) {
+		if (t->cpu == NO_CPU)
+			return;
+		settle(ev, p, t);
+	}
+	policy_leave(ev, p, t, ev->cpu, why);
+	t->cpu = NO_CPU;
 }
 
 /* Charge @p, the running task, up to now. Charging twice is harmless. */

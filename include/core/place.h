@@ -22,14 +22,13 @@ static __always_inline bool cpu_is_vacant(const struct event *ev)
 
 /*
  * The local queue is served without a dispatch and cannot be stolen from. So it holds one task
- * at most, ahead of @overtakable others, and none while a dispatch is owed or a higher class has
- * the CPU.
+ * at most, ahead of @overtakable others, and none while a dispatch is owed. Nor may the CPU be lost
+ * to a higher class, which is for the caller to know.
  */
 static __always_inline bool may_skip_queue(const struct event *ev, u32 overtakable)
 {
-	if (ev->cpu->protected || ev->rq->scx.local_dsq.nr > overtakable)
-		return false;
-	return !dispatch_is_owed(ev) && !cpu_is_lost(ev->rq);
+	return !ev->cpu->protected && ev->rq->scx.local_dsq.nr <= overtakable &&
+	       !dispatch_is_owed(ev);
 }
 
 /* Make @p the next task of ev->cpu, after the running one's slice. */

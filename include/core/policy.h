@@ -18,6 +18,11 @@
  * Constants:
  *   RESCUE_TURN_NS    how long the starvation guard lets a task run, with cpu.protected set
  *   RESCUE_SHARE_PCT  how much of a CPU those turns may take until a wait becomes urgent
+ *
+ * Cgroups get their shares and quotas under any policy. Two more constants are optional:
+ *   POLICY_USES_LOAD       keep task_state.load up to date. A policy that shares CPUs by it comes
+ *                          close to the cgroups' shares by itself, so its tasks are seldom held
+ *   POLICY_HAS_GUARANTEES  it implements policy_realm()
  */
 #pragma once
 
@@ -100,6 +105,20 @@ static bool policy_tick(const struct event *ev, struct task_struct *p, struct ta
 /* @p, fully charged, yields, to @to unless that is NULL. Returns whether to dispatch. */
 static bool policy_yield(const struct event *ev, struct task_struct *p, struct task_state *t,
 			 struct task_struct *to);
+
+/*
+ * Tasks that the policy has promised CPU time, whatever cpu.weight says, form a realm: @number for
+ * those below one cgroup at @level. Shares apply inside a realm and below that level, but not
+ * between realms. Realm 0 has all other tasks.
+ */
+#define REALM(number, level) ((number) << 8 | (level))
+#define realm_level(realm)   ((realm) & 0xff)
+
+#ifdef POLICY_HAS_GUARANTEES
+static u32 policy_realm(struct task_struct *p, struct task_state *t);
+#else
+#define policy_realm(p, t) 0
+#endif
 
 /* Whether the policy's weights and counts for @cpu are those of a CPU without tasks. */
 static bool policy_counts_nothing(struct cpu_state *cpu);

@@ -36,10 +36,11 @@ __noinline int take_offer(s32 to, u64 queue, u32 skip, u64 max_key)
 static __always_inline bool take_first_allowed(s32 id, u64 queue)
 {
 	s32 length = scx_bpf_dsq_nr_queued(queue);
+	const struct cpu_state *cpu = length > 0 ? cpu_state(id) : NULL;
 
 	if (unlikely(length > MAX_LOCKED_WALK))
 		return take_offer(id, queue, 0, ~0ULL);
-	return length > 0 && take_first(queue);
+	return cpu && take_first(cpu, queue);
 }
 
 /* The waiter in @queue with the least key, of those that CPU @id has had for the longest. */
@@ -79,12 +80,12 @@ __noinline int take_from_long_queue(s32 id, u64 queue)
 	return open_event(&ev, id) && find_own_waiter(id, queue, &own) && take_waiter(&ev, &own);
 }
 
-/* take_first_allowed() for a @queue of @length tasks, which CPU @id may share. */
-static __always_inline bool take_within(s32 id, u64 queue, s32 length)
+/* take_first_allowed() for a @queue of @length tasks, which @cpu may share. */
+static __always_inline bool take_within(const struct cpu_state *cpu, u64 queue, s32 length)
 {
 	if (unlikely(length > MAX_LOCKED_WALK))
-		return take_from_long_queue(id, queue);
-	return length > 0 && take_first(queue);
+		return take_from_long_queue(cpu->id, queue);
+	return length > 0 && take_first(cpu, queue);
 }
 
 /*

@@ -41,11 +41,8 @@ static __always_inline struct task_struct *first_queued(u64 queue)
 	return __COMPAT_scx_bpf_dsq_peek(queue);
 }
 
-/* In a dispatch: run the first task of @queue. If it may be barred, see pull.h. */
-static __always_inline bool take_first(u64 queue)
-{
-	return scx_bpf_dsq_move_to_local(queue, 0);
-}
+/* Whether @p may leave its queue for ev->cpu, which is screening. ops.h defines it. */
+static bool screen(const struct event *ev, struct task_struct *p);
 
 /*
  * In a dispatch: run @p, which @it is visiting. False if it may not run here or has gone.
@@ -59,7 +56,7 @@ static __always_inline bool take_visited(const struct event *ev, struct bpf_iter
 {
 	s32 cpu = ev->cpu->id;
 
-	if (!may_run_on(p, cpu))
+	if (!may_run_on(p, cpu) || (unlikely(ev->cpu->screening) && !screen(ev, p)))
 		return false;
 	return scx_bpf_dsq_move(it, p, SCX_DSQ_LOCAL_ON | cpu, 0);
 }
@@ -90,4 +87,33 @@ take_wanted(const struct event *ev, u64 queue, u32 limit,
 			return true;
 	}
 	return false;
+}
+
+/* How many tasks take_first() steps over while its CPU is screening. */
+#define MAX_SCREENED 16
+
+__noinline int take_first_screened(s32 id, u64 queue)
+{
+	struct task_struct *p;
+	bool refused = false;
+	struct event ev;
+
+	if (!open_event(&ev, id))
+		return false;
+	for_each_queued(p, ev.cpu, queue, MAX_SCREENED) {
+		if (take_task(&ev, p))
+			return true;
+		refused |= may_run_on(p, id);
+	}
+	/* All of those were only barred by their affinity. */
+	return !refused && walk_was_cut(ev.cpu, MAX_SCREENED) &&
+	       scx_bpf_dsq_move_to_local(queue, 0);
+}
+
+/* In a dispatch of @cpu: run the first task of @queue. If it may be barred, see pull.h. */
+static __always_inline bool take_first(const struct cpu_state *cpu, u64 queue)
+{
+	if (unlikely(cpu->screening))
+		return take_first_screened(cpu->id, queue);
+	return scx_bpf_dsq_move_to_local(queue, 0);
 }

@@ -21,6 +21,9 @@
 /* An alarm this near is due: another interrupt would cost more than the error. */
 #define TIMER_SLACK_NS (5 * USEC)
 
+/* A CPU that is this late with a dispatch is not about to make it. */
+#define LOST_AFTER_NS (25 * MSEC)
+
 static void start_timer(struct cpu_state *cpu, u64 now, u64 at)
 {
 	WRITE_ONCE(cpu->slice_timer.fires_at, at);
@@ -28,6 +31,22 @@ static void start_timer(struct cpu_state *cpu, u64 now, u64 at)
 		WRITE_ONCE(cpu->slice_timer.fires_at, 0);
 		count(CTR_FALLBACK_TIMER);
 	}
+}
+
+/*
+ * A higher class has @cpu, which cannot dispatch for the tasks that it holds. Busy CPUs come for
+ * those by themselves, through the guard. Idle ones must be woken.
+ */
+static __always_inline void call_for_help(struct cpu_state *cpu, u64 now, u64 alarm_at)
+{
+	const struct cpu_topology *topo = topology_of(cpu->id);
+	u32 i;
+
+	start_timer(cpu, now, now + LOST_AFTER_NS);
+	if (!topo || time_before(now, alarm_at + LOST_AFTER_NS))
+		return;
+	bpf_for(i, 0, topo->nr_nearest)
+		scx_bpf_kick_cpu(nearest_cpu(topo, i), SCX_KICK_IDLE);
 }
 
 static int timer_fired(void *map, u32 *id, struct cpu_state *cpu)
@@ -43,6 +62,8 @@ static int timer_fired(void *map, u32 *id, struct cpu_state *cpu)
 	} else {
 		scx_bpf_kick_cpu(cpu->id, SCX_KICK_PREEMPT);
 		count(CTR_TIMER_KICKS);
+		if (unlikely(READ_ONCE(cpu->nr_held)) && cpu_is_lost(runqueue_at(cpu->rq_address)))
+			call_for_help(cpu, now, alarm_at);
 	}
 	return 0;
 }
@@ -111,11 +132,9 @@ static __always_inline void time_slice_end(const struct event *ev)
 	set_alarm(ev, cpu->slice_end);
 }
 
-/* @ns, or less if that is what it takes to give ev->cpu's tasks a turn each within @round_ns. */
-static __always_inline u64 fit_turn(const struct event *ev, u64 ns, u64 round_ns)
+/* @ns, or less if that is what it takes to give @runnable tasks a turn each within @round_ns. */
+static __always_inline u64 fit_turn(u64 ns, u32 runnable, u64 round_ns)
 {
-	u32 runnable = nr_runnable(ev->cpu, ev->rq);
-
 	if (unlikely(ns * runnable > round_ns))
 		ns = round_ns / runnable;
 	return max(ns, MIN_SLICE_NS);
@@ -125,15 +144,15 @@ static __always_inline u64 fit_turn(const struct event *ev, u64 ns, u64 round_ns
 static __always_inline void start_slice(const struct event *ev, struct task_struct *p, u64 ns)
 {
 	struct cpu_state *cpu = ev->cpu;
-	bool awaited = nr_runnable(cpu, ev->rq) > 1;
+	u32 runnable = nr_runnable(cpu, ev->rq);
 
-	ns = fit_turn(ev, ns, MAX_ROUND_NS);
+	ns = fit_turn(ns, runnable, MAX_ROUND_NS);
 	cpu->stop_cause = STOP_EXPIRED;
 	cpu->brief = false;
 	cpu->slice_end = ev->now + ns;
 	scx_bpf_task_set_slice(p, ns);
 	clear_alarm(ev);
-	if (awaited || cpu->contended)
+	if (runnable > 1 || cpu->contended)
 		time_slice_end(ev);
 	if (unlikely(cpu->owed_at) && !cpu->protected)
 		set_alarm(ev, cpu->owed_at);

@@ -15,7 +15,9 @@
 #include "config/rules.h"
 #include "config/stats.h"
 #include "kernel/clock.h"
+#include "kernel/position.h"
 #include "kernel/runqueue.h"
+#include "math/weights.h"
 #include "features/state.h"
 
 /* Why a task is being counted on a CPU, or queued there. */
@@ -49,14 +51,16 @@ struct task_state {
 	u32 wake_flags; /* (w) of the wake-up in progress; 0 if select_cpu was skipped */
 	u64 queued_at;	/* (r) when its wait began; 0 while it runs */
 	u64 stopped_at; /* (r) when it last left a CPU */
-	u8 sleep_kind;	/* (r) of its last sleep */
-	bool forked;	/* (r) new, and not yet counted anywhere */
-	bool running;	/* (r) */
+	u32 load;	/* (r) its weight among all tasks, by nice and cpu.weight: see policy.h */
+	bool in_idle_group; /* (r) some cgroup above it has cpu.idle set */
+	u8 sleep_kind;	    /* (r) of its last sleep */
+	bool forked;	    /* (r) new, and not yet counted anywhere */
+	bool running;	    /* (r) */
 	bool cut_short; /* (r) its slice was over when an attribute change took it off its CPU */
 
+	struct cgroups_task cgroups;
 	struct guard_task guard;
 	struct handoff_task handoff;
-	struct quota_task quota;
 	struct rule_cache rule;
 	struct policy_task policy;
 };
@@ -80,6 +84,7 @@ struct cpu_state {
 	bool resting;	/* (p) it has chosen to idle beside waiting tasks */
 	bool contended; /* (r) set by policy_start(): a shared queue has waiters for this CPU */
 	bool brief;	/* (r) the task being switched out will not wait long: summon no CPU */
+	bool screening; /* (r) the policy is picking, and screen() must agree with its pick */
 	u8 stop_cause;	/* (a) */
 	u32 nr_held;	/* atomic: runnable tasks that are kept from the policy: see held.h */
 	u32 steps;	/* (r) bounds a loop: in memory, a count costs the verifier no states */
@@ -95,7 +100,7 @@ struct cpu_state {
 	struct handoff_cpu handoff;
 	struct nohz_cpu nohz;
 	struct power_cpu power;
-	struct quota_cpu quota;
+	struct cgroups_cpu cgroups;
 	struct guard_cpu guard;
 	struct policy_cpu policy;
 	/* Array elements lie end to end: keep the next CPU's writes off this one's lines. */
@@ -157,4 +162,9 @@ __noinline int has_spare_task(s32 id)
 	const struct rq *rq = cpu_runqueue(id);
 
 	return cpu && rq && spares_a_task(cpu, rq);
+}
+
+static __always_inline bool is_idle_class(const struct task_struct *p, const struct task_state *t)
+{
+	return p->policy == SCHED_IDLE || t->in_idle_group;
 }

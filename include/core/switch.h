@@ -40,7 +40,7 @@ static __always_inline void switch_in(const struct event *ev, struct task_struct
 
 	if (unlikely(t->cpu != cpu->id)) {
 		end_hold(t);
-		if (settle(ev, p, t, false) == ARRIVE_MIGRATION)
+		if (settle(ev, p, t) == ARRIVE_MIGRATION)
 			count(CTR_STEALS);
 	}
 	if (t->last_cpu != cpu->id && t->last_cpu != NO_CPU)

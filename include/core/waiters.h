@@ -11,6 +11,23 @@
 #include "core/idle.h"
 #include "core/queue.h"
 
+static __always_inline void set_bookmark(struct bookmark *mark, const struct task_struct *p)
+{
+	*mark = (struct bookmark){.address = address_of(p), .runnable_at = p->scx.runnable_at};
+}
+
+/* The waiter of CPU @id at @mark, or its first if that one has run or gone since. */
+static __always_inline struct task_struct *waiter_from(struct rq *rq, s32 id,
+						       const struct bookmark *mark)
+{
+	struct task_struct *p = untrusted((void *)mark->address);
+
+	if (mark->address && p->scx.runnable_at == mark->runnable_at && task_cpu(p) == id &&
+	    p->scx.dsq)
+		return p;
+	return first_waiter(rq);
+}
+
 struct waiter {
 	u64 queue;
 	u64 waited_ns;

@@ -15,6 +15,9 @@ struct audit {
 	u32 faulty_groups; /* meaningful if no CPU is busy */
 };
 
+/* Whether the other features count no task on @cpu. ops.h defines it. */
+static bool features_count_nothing(const struct cpu_state *cpu);
+
 __noinline int audit_cpu(s32 id, struct audit *found __arg_nonnull)
 {
 	struct cpu_state *cpu = cpu_state(id);
@@ -25,7 +28,8 @@ __noinline int audit_cpu(s32 id, struct audit *found __arg_nonnull)
 	/* The kernel counts the tasks in all our queues, so this shows that they are empty too. */
 	if (rq->scx.nr_running)
 		found->busy_cpus++;
-	else if (cpu->busy || cpu->protected || cpu->nr_held || !policy_counts_nothing(cpu))
+	else if (cpu->busy || cpu->protected || cpu->nr_held || !policy_counts_nothing(cpu) ||
+		 !features_count_nothing(cpu))
 		found->faulty_cpus++;
 	return 0;
 }

@@ -49,7 +49,7 @@ static __always_inline bool handoff_enqueue(const struct event *ev, struct task_
 /* Whether a task may take ev->cpu at once. It goes before one that was handed the CPU. */
 static __always_inline bool handoff_overtake(const struct event *ev)
 {
-	if (!may_skip_queue(ev, ev->cpu->handoff.pending))
+	if (!may_skip_queue(ev, ev->cpu->handoff.pending) || cpu_is_lost(ev->rq))
 		return false;
 	ev->cpu->handoff.pending = false;
 	return true;

@@ -7,6 +7,12 @@
 
 #include "math/base.h"
 
+/* A place in a CPU's list of waiters: see core/waiters.h. */
+struct bookmark {
+	u64 address;
+	u64 runnable_at;
+};
+
 #define MAX_NOTED_KTHREADS 32
 #define MAX_NOTED_VITAL	   (MAX_NOTED_KTHREADS + 8)
 
@@ -17,20 +23,54 @@ struct guard_task {
 struct guard_cpu {
 	u64 due_at;		    /* (r) when to look for a starving task next */
 	u64 rescue_after;	    /* (r) when the rescue budget allows another turn */
+	u64 held_after;		    /* (r) the same for held tasks */
+	u64 rewind_at;		    /* (r) when to forget @passed */
+	struct bookmark passed;	    /* (r) the waiters before this one were all held */
 	s32 vital[MAX_NOTED_VITAL]; /* (p) pids, or 0 */
 };
 
-struct quota_task {
-	s64 unbilled_ns; /* (r) CPU time not yet taken from its quota; negative if prepaid */
-	u64 grace_ns;	 /* (r) CPU time used while out of quota */
-	bool throttled;	 /* (r) out of quota: parked, or on its way there */
+#define MAX_REFUSALS 16
+
+/* All (r). */
+struct cgroups_task {
+	s32 cpu;      /* where it has a seat, or NO_CPU */
+	u32 weight;   /* what it has added to that seat */
+	u32 grace_ns; /* CPU time used since its seat was barred */
+	u32 turn_ns;  /* how long it may run before the gate looks again; 0 for a tick */
+	u32 digest;   /* of its registers, and */
+	u16 faults;   /* its count of page faults, when it last seemed to be in one */
+	u16 seat;     /* that it has, or had last */
+	u8 pass;      /* enum pass */
+	bool rested;  /* it has not run since it woke from a voluntary sleep */
 };
 
-struct quota_cpu {
-	u64 billed_ns;	/* (r) how much of cpu.busy_ns has gone into tasks' bills */
-	u64 release_at; /* (r) when a parked task may have quota again, or 0 */
-	u64 dry_group;	/* (r) the group that a release last found without quota */
-	bool in_grace;	/* (p) the running task is out of quota */
+/* (r) unless said otherwise. Other CPUs may read any field, as a hint. */
+struct cgroups_cpu {
+	s32 id;		  /* (c) */
+	u32 first_seat;	  /* (c) */
+	u64 billed_ns;	  /* how much of cpu.busy_ns has been put on seats */
+	u64 open_until;	  /* that of the seat @running, or earlier */
+	u64 spare_ledger; /* the running task's, if that has the spare seat */
+	u64 due_at;	  /* when a dispatch has work to do for the gate, or 0 */
+	s32 offered;	  /* (a) the pid of a task that another CPU asks this one to run, or 0 */
+	u32 nr_barred;	  /* seats */
+	u16 running;	  /* the seat of the running task, or of the last one */
+	bool reconsider;  /* (a) a seat may have lost the rival that it yields to */
+	bool unsettled;	  /* the ledgers count tasks here, or are owed a bill */
+	bool in_grace;	  /* the running task is let through to finish its system call */
+	bool unscreened;  /* the next dispatch is to refuse nothing */
+	bool refused;	  /* this one has refused a task */
+	u8 nr_refusals;	  /* and so many that wait on this CPU */
+	u16 last_listed;  /* the end of the ring of listed seats */
+	u16 nr_listed;
+	u16 last_rival; /* a seat that another has yielded to: the nearer the root, the more may */
+	u8 last_rival_depth;
+	u16 nr_looks; /* in its heap */
+	u32 budget;   /* what a bounded loop has left; in memory, it costs the verifier no states */
+	u32 comparisons;
+	u64 patrol_at; /* when to search the held tasks next, or 0 */
+	struct bookmark patrolled;
+	s32 refusals[MAX_REFUSALS]; /* pids */
 };
 
 struct handoff_task {

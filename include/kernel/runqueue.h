@@ -29,7 +29,7 @@ static __always_inline struct task_struct *waiter_at(struct rq *rq, struct list_
 			     struct task_struct);
 }
 
-#define first_waiter(rq)   waiter_at(rq, (rq)->scx.runnable_list.next)
+#define first_waiter(rq)   waiter_at(rq, runqueue_at((u64)(rq))->scx.runnable_list.next)
 #define next_waiter(rq, p) waiter_at(rq, (p)->scx.runnable_node.next)
 
 /* The task that runs on @cpu, or NULL. Hand it to put_running_task(). */

@@ -104,7 +104,7 @@ static __always_inline u64 waited_ns(const struct task_struct *p)
 /* The queue that holds @p; SCX_DSQ_LOCAL if it is running or about to run. */
 static __always_inline u64 queue_holding(const struct task_struct *p)
 {
-	const struct scx_dispatch_q *queue = p->scx.dsq;
+	const struct scx_dispatch_q *queue = untrusted(p)->scx.dsq;
 
 	return queue ? queue->id : SCX_DSQ_LOCAL;
 }

@@ -23,6 +23,7 @@ struct bandwidth_pool {
 	struct bandwidth_limit limit;
 	s64 runtime_ns;
 	u64 period_end;
+	u64 cpus[2]; /* by id modulo 64: those that drew on it in this period, and in the last */
 };
 
 /* Bring @pool up to @now. A changed @limit starts it afresh. */
@@ -42,6 +43,9 @@ static __always_inline void pool_refill(struct bandwidth_pool *pool,
 		return;
 	periods = (now - pool->period_end) / limit->period_ns + 1;
 	pool->period_end += periods * limit->period_ns;
+	if (pool->cpus[0])
+		pool->cpus[1] = pool->cpus[0];
+	pool->cpus[0] = 0;
 	missing = full - pool->runtime_ns;
 	if (periods > missing / limit->quota_ns)
 		pool->runtime_ns = full;
@@ -49,14 +53,15 @@ static __always_inline void pool_refill(struct bandwidth_pool *pool,
 		pool->runtime_ns += periods * limit->quota_ns;
 }
 
-/* Take @ns, or give it back if negative. */
-static __always_inline void pool_spend(struct bandwidth_pool *pool, s64 ns)
+/* @cpu has used @ns. */
+static __always_inline void pool_spend(struct bandwidth_pool *pool, u64 ns, u32 cpu)
 {
 	const struct bandwidth_limit *limit = &pool->limit;
 	s64 deepest = -(s64)(MAX_DEBT_NS / limit->period_ns * limit->quota_ns);
 
-	pool->runtime_ns =
-		clamp(pool->runtime_ns - ns, deepest, (s64)(limit->quota_ns + limit->burst_ns));
+	pool->runtime_ns = max(pool->runtime_ns - (s64)ns, deepest);
+	if (ns)
+		pool->cpus[0] |= 1ULL << cpu % 64;
 }
 
 /* How long from @now until @pool has something in it; 0 if it has. */
@@ -66,4 +71,15 @@ static __always_inline u64 pool_wait(const struct bandwidth_pool *pool, u64 now)
 		return 0;
 	return pool->period_end - now +
 	       (u64)-pool->runtime_ns / pool->limit.quota_ns * pool->limit.period_ns;
+}
+
+/*
+ * How long one of @nr_cpus may run on @pool before it looks again. Others are doing the same, so it
+ * gets half of an even part, and their last steps together are small.
+ */
+static __always_inline u64 pool_allowance(const struct bandwidth_pool *pool, u32 nr_cpus)
+{
+	u64 users = __builtin_popcountll(pool->cpus[0] | pool->cpus[1]) * ((nr_cpus + 63) / 64);
+
+	return (u64)max(pool->runtime_ns, 0LL) / (users > 1 ? 2 * users : 1);
 }

@@ -16,8 +16,9 @@
 #define NICE_0_LOAD ((u64)NICE_0_WEIGHT << LOAD_SHIFT)
 
 /* These bounds keep every product of a load and a virtual time inside 64 bits. */
-#define MIN_LOAD (1ULL << 6)
-#define MAX_LOAD (1ULL << 30)
+#define MIN_LOAD       (1ULL << 6)
+#define MAX_LOAD       (1ULL << 30)
+#define MAX_GROUP_LOAD (1ULL << 33)
 
 static const u32 nice_weights[40] = {
 	88761, 71755, 56483, 46273, 36291, 29154, 23254, 18705, 14949, 11916, /* -20 */

@@ -1,6 +1,6 @@
 //! The settings and counters of scx_rr.
 
-use scx_classics_declare::{CgroupControl, Counter, Policy, Setting};
+use scx_classics_declare::{Counter, Policy, Setting};
 
 /// Read by the build, which generates `declared.h` from it, and by the loader.
 pub const POLICY: Policy = Policy {
@@ -11,6 +11,5 @@ pub const POLICY: Policy = Policy {
         "The length of a turn",
     )],
     counters: &[Counter::new("turns", "Turns that tasks have begun")],
-    honours: &[CgroupControl::Max],
     ..Policy::new("rr", "Round robin: equal turns, in the order of arrival")
 };

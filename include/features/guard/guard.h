@@ -27,37 +27,70 @@
 /* How far a CPU falls behind with its urgent rescues before its peers help. */
 #define HELP_AFTER_NS SEC_NS
 
-/* A held task is meant to wait. Only the watchdog is a reason to run it. */
-#define MAX_HELD_WAIT_NS (15 * SEC_NS)
+/*
+ * A held task is meant to wait, so its turns are the shortest there are, and come this far apart.
+ * One that is held firmly gets the first at URGENT_WAIT_NS. The watchdog outranks both.
+ */
+#define HELD_TURNS_APART_NS (5 * MSEC)
+#define MAX_HELD_WAIT_NS    (15 * SEC_NS)
 
-/* How many held or pinned tasks a search steps over. */
-#define MAX_WAITER_SCAN 4096
+/*
+ * How many held or pinned tasks one search steps over. A CPU's search of its own goes on from there
+ * a little later, and starts from the oldest again now and then.
+ */
+#define MAX_WAITER_SCAN	 256
+#define SCAN_PAUSE_NS	 (500 * USEC)
+#define REWIND_PERIOD_NS SEC_NS
 
-/* The oldest waiter on CPU @from that CPU @to could run. Global, so that it is verified once. */
-__noinline int find_oldest_waiter(s32 from, s32 to, struct waiter *found __arg_nonnull)
+/* In place of a wait, from a search that failed. */
+#define SEARCH_WAS_CUT (~0ULL)
+
+enum sought {
+	SEEK_QUEUED = 1,
+	SEEK_HELD = 2,
+};
+
+static __always_inline void note_waiter(struct waiter *found, const struct task_struct *p)
+{
+	*found = (struct waiter){.queue = queue_holding(p),
+				 .waited_ns = waited_ns(p),
+				 .address = address_of(p),
+				 .pid = p->pid};
+}
+
+/*
+ * The oldest waiter on CPU @from, from @mark on, that is @sought and that CPU @to could run. It
+ * moves
+ * @mark past held tasks. Global, so that it is verified once.
+ */
+__noinline int find_oldest_waiter(s32 from, s32 to, enum sought sought,
+				  struct bookmark *mark __arg_nonnull,
+				  struct waiter *found __arg_nonnull)
 {
 	struct rq *rq = cpu_runqueue(from);
 	struct task_struct *p;
 
 	if (!rq)
 		return false;
-	p = first_waiter(rq);
+	p = waiter_from(rq, from, mark);
 	bpf_repeat(MAX_WAITER_SCAN) {
-		bool runnable;
+		u64 queue;
 
 		if (!p)
-			break;
-		found->queue = queue_holding(p);
-		found->waited_ns = waited_ns(p);
-		runnable = found->queue < RESERVED_QUEUES ||
-			   (is_held_queue(found->queue) && found->waited_ns >= MAX_HELD_WAIT_NS);
-		if (runnable && (from == to || seems_allowed(p, to))) {
-			found->address = address_of(p);
-			found->pid = p->pid;
-			return true;
+			return false;
+		queue = queue_holding(p);
+		if ((sought & SEEK_QUEUED && queue < RESERVED_QUEUES) ||
+		    (sought & SEEK_HELD && is_held_queue(queue))) {
+			if (from == to || seems_allowed(p, to)) {
+				note_waiter(found, p);
+				return true;
+			}
+		} else if (is_held_queue(queue)) {
+			set_bookmark(mark, p);
 		}
 		p = next_waiter(rq, p);
 	}
+	found->waited_ns = SEARCH_WAS_CUT;
 	return false;
 }
 
@@ -77,52 +110,89 @@ static u64 time_to_rescue(const struct event *ev, const struct waiter *waiter)
 		   min(urgent_in, (u64)time_delta(ev->cpu->guard.rescue_after, ev->now)));
 }
 
-/* Whether CPU @id can take a task that CPU @peer will not get to in time. */
-__noinline int find_stranded_on(s32 peer, s32 id, struct waiter *found __arg_nonnull)
+/* The same for a held task. */
+static __always_inline u64 time_to_held_turn(const struct event *ev, const struct waiter *waiter)
 {
+	bool firmly = queued_key(untrusted((void *)waiter->address)) & HELD_FIRMLY;
+	u64 patience = firmly ? URGENT_WAIT_NS : min(ev->cfg->max_wait_ns, URGENT_WAIT_NS);
+	u64 due_in = max(time_delta(patience, waiter->waited_ns),
+			 time_delta(ev->cpu->guard.held_after, ev->now));
+
+	return min(due_in, (u64)time_delta(MAX_HELD_WAIT_NS, waiter->waited_ns));
+}
+
+/* Whether CPU @id can take a task that CPU @peer will not get to in time. */
+__noinline int find_stranded_on(s32 peer, s32 id, u64 now, struct waiter *found __arg_nonnull)
+{
+	const struct cpu_state *cpu = cpu_state(peer);
 	struct rq *rq = cpu_runqueue(peer);
 	u64 patience = urgent_after_ns(settings()) + HELP_AFTER_NS;
 	const struct task_struct *oldest = rq ? first_waiter(rq) : NULL;
+	enum sought sought = SEEK_QUEUED;
+	struct bookmark start = {};
 
-	if (!rq || !oldest)
+	if (!cpu || !rq || !oldest)
 		return false;
 	/* A CPU that a higher class holds neither ticks nor dispatches for us. */
 	if (cpu_is_lost(rq)) {
 		if (find_overdue_vital(peer, id, found))
 			return true;
 		patience = GUARD_PERIOD_NS;
+		if (time_delta(now, READ_ONCE(cpu->owed_at)) >= LOST_AFTER_NS)
+			sought |= SEEK_HELD;
 	} else if (waited_ns(oldest) < patience || queue_holding(oldest) >= RESERVED_QUEUES) {
 		return false;
 	}
-	return find_oldest_waiter(peer, id, found) && found->waited_ns >= patience;
+	return find_oldest_waiter(peer, id, sought, &start, found) && found->waited_ns >= patience;
 }
 
-__noinline int find_stranded(s32 id, struct waiter *found __arg_nonnull)
+__noinline int find_stranded(s32 id, u64 now, struct waiter *found __arg_nonnull)
 {
 	for (u32 i = 1; i < nr_peers(); i++) {
 		s32 peer = peer_of(id, i);
 
-		if (peer != NO_CPU && find_stranded_on(peer, id, found))
+		if (peer != NO_CPU && find_stranded_on(peer, id, now, found))
 			return true;
 	}
 	return false;
 }
 
-/* Find a task to rescue now, or else plan the next look. */
-static bool find_starving(const struct event *ev, struct waiter *waiter)
+/* Find a task for CPU @id to rescue now, or else plan the next look. */
+__noinline int find_starving(s32 id, u64 now, struct waiter *waiter __arg_nonnull)
 {
-	struct cpu_state *cpu = ev->cpu;
+	struct bookmark start = {};
 	u64 next = GUARD_PERIOD_NS;
+	struct guard_cpu *guard;
+	struct event ev;
 
+	if (!open_untimed_event(&ev, id))
+		return false;
+	ev.now = now;
+	guard = &ev.cpu->guard;
 	/* This is the one thing that every CPU does seldom, and without fail while it has work. */
-	calibrate_clock(ev->now);
-	if (find_overdue_vital(cpu->id, cpu->id, waiter))
+	calibrate_clock(now);
+	if (find_overdue_vital(id, id, waiter))
 		return true;
-	if (find_oldest_waiter(cpu->id, cpu->id, waiter))
-		next = min(next, time_to_rescue(ev, waiter));
-	if (!next || find_stranded(cpu->id, waiter))
+	if (ev.cpu->nr_held && find_oldest_waiter(id, id, SEEK_HELD, &start, waiter))
+		next = min(next, time_to_held_turn(&ev, waiter));
+	if (!next)
 		return true;
-	cpu->guard.due_at = ev->now + next;
+
+	if (!time_before(now, guard->rewind_at)) {
+		guard->rewind_at = now + REWIND_PERIOD_NS;
+		guard->passed.address = 0;
+	}
+	waiter->waited_ns = 0;
+	if (find_oldest_waiter(id, id, SEEK_QUEUED, &guard->passed, waiter)) {
+		next = min(next, time_to_rescue(&ev, waiter));
+	} else if (waiter->waited_ns == SEARCH_WAS_CUT) {
+		next = min(next, SCAN_PAUSE_NS);
+		guard->rewind_at = now + REWIND_PERIOD_NS;
+		owe_dispatch(&ev, now + next);
+	}
+	if (!next || find_stranded(id, now, waiter))
+		return true;
+	guard->due_at = now + next;
 	return false;
 }
 
@@ -135,7 +205,7 @@ static void guard_tick(const struct event *ev)
 {
 	struct waiter waiter = {};
 
-	if (guard_is_due(ev) && !ev->cpu->protected && find_starving(ev, &waiter))
+	if (guard_is_due(ev) && !ev->cpu->protected && find_starving(ev->cpu->id, ev->now, &waiter))
 		owe_dispatch(ev, ev->now);
 }
 
@@ -147,13 +217,15 @@ __noinline int take_starving(s32 cpu)
 	if (!open_event(&ev, cpu))
 		return false;
 	/* Another CPU may be after the same task, and losing it would cost the round a tick. */
-	for (u32 attempt = 0; attempt < 2 && find_starving(&ev, &waiter); attempt++) {
+	for (u32 attempt = 0; attempt < 2 && find_starving(cpu, ev.now, &waiter); attempt++) {
 		struct task_state *t = take_waiter(&ev, &waiter);
 
-		if (t) {
-			t->guard.rescued = true;
-			return true;
-		}
+		if (!t)
+			continue;
+		t->guard.rescued = true;
+		if (is_held_queue(waiter.queue))
+			ev.cpu->guard.held_after = ev.now + HELD_TURNS_APART_NS;
+		return true;
 	}
 	return false;
 }
@@ -168,7 +240,8 @@ static __always_inline bool guard_dispatch(const struct event *ev)
 static __always_inline void guard_idle(const struct event *ev)
 {
 	if (unlikely(ev->rq->scx.nr_running))
-		set_alarm(ev, ev->now + GUARD_PERIOD_NS);
+		set_alarm(ev,
+			  ev->now + max(time_delta(ev->cpu->guard.due_at, ev->now), SCAN_PAUSE_NS));
 }
 
 /* Returns whether it has made @p the next task. */
@@ -205,10 +278,13 @@ static __always_inline u64 rescue_round_ns(const struct event *ev, const struct 
 }
 
 /* Begin the turn of @p, which was rescued for @ns. Returns the length that it gets. */
-static u64 guard_turn(const struct event *ev, const struct task_struct *p, u64 ns)
+static u64 guard_turn(const struct event *ev, const struct task_struct *p,
+		      const struct task_state *t, u64 ns)
 {
-	ns = fit_turn(ev, ns, rescue_round_ns(ev, p));
+	ns = fit_turn(ns, nr_runnable(ev->cpu, ev->rq), rescue_round_ns(ev, p));
 	ev->cpu->guard.rescue_after = ev->now + ns * 100 / RESCUE_SHARE_PCT;
 	count(CTR_RESCUES);
+	if (is_idle_class(p, t) || p->policy == SCHED_BATCH || task_nice(p) > 0)
+		count(CTR_BEST_EFFORT_RESCUES);
 	return is_kthread(p) ? KTHREAD_TURN_NS : ns;
 }

@@ -1,6 +1,6 @@
 //! The settings, counters and task classes of scx_4bsd.
 
-use scx_classics_declare::{CgroupControl, Context, Counter, Policy, Setting, TaskClass};
+use scx_classics_declare::{Context, Counter, Policy, Setting, TaskClass};
 
 fn estcpu_weight(host: &dyn Context) -> i64 {
     match host.choice("mode") {
@@ -68,7 +68,6 @@ pub const POLICY: Policy = Policy {
         TaskClass::new("batch", "Tasks whose usage costs four levels or more"),
         TaskClass::new("niced", "Tasks of positive nice, and SCHED_IDLE tasks"),
     ],
-    honours: &[CgroupControl::Max],
     max_wait_ms: 1000,
     ..Policy::new("4bsd", "FreeBSD's 4BSD: the least recent usage runs first")
 };

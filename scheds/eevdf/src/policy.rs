@@ -1,18 +1,10 @@
 //! The settings, counters, task classes and rule keys of scx_eevdf.
 
-use scx_classics_declare::{
-    CgroupControl, Context, Counter, MS, Policy, Preset, RuleKey, Setting, TaskClass, US,
-};
+use scx_classics_declare::{Counter, MS, Policy, Preset, RuleKey, Setting, TaskClass, US};
 
 /// The kernel's base slice in microseconds, which grows with the machine up to 8 CPUs.
 pub fn base_slice_us(online_cpus: u32) -> i64 {
     700 * i64::from(1 + online_cpus.clamp(1, 8).ilog2())
-}
-
-const CGROUP_MODES: &[&str] = &["off", "smp", "concur"];
-
-fn kernel_cgroup_mode(host: &dyn Context) -> i64 {
-    1 + i64::from(host.kernel_has_symbol("calc_concur_shares"))
 }
 
 #[rustfmt::skip]
@@ -39,10 +31,6 @@ const SETTINGS: &[Setting] = &[
         "Keep a task's lag across sleep and migration"),
     Setting::switch("delay-dequeue", true,
         "Let a sleeper's debt melt as the tasks it overtook catch up"),
-    Setting::choice("cgroup-mode", CGROUP_MODES, "smp",
-        "How cpu.weight counts: not at all, once per cgroup (smp), or once per CPU that the \
-         cgroup could keep busy (concur)")
-        .computed("the running kernel's default", kernel_cgroup_mode),
     Setting::switch("shared-wake", true,
         "A CPU about to idle serves the longest-waiting CPU of its cache at once, cache-hot or not"),
     Setting::switch("short-placement", false,
@@ -102,10 +90,5 @@ pub const POLICY: Policy = Policy {
     ],
     rule_keys: RULE_KEYS,
     presets: PRESETS,
-    honours: &[
-        CgroupControl::Weight,
-        CgroupControl::Max,
-        CgroupControl::Idle,
-    ],
     ..Policy::new("eevdf", "Earliest Eligible Virtual Deadline First")
 };

@@ -1,8 +1,6 @@
 //! The settings, counters, task classes and rule keys of scx_fdl.
 
-use scx_classics_declare::{
-    CgroupControl, CgroupFigure, Counter, Policy, RuleKey, SEC, Setting, TaskClass, US,
-};
+use scx_classics_declare::{CgroupFigure, Counter, Policy, RuleKey, SEC, Setting, TaskClass, US};
 
 #[rustfmt::skip]
 const SETTINGS: &[Setting] = &[
@@ -101,11 +99,6 @@ pub const POLICY: Policy = Policy {
     rule_keys: RULE_KEYS,
     cgroup_rules_only: true,
     cgroup_figures: CGROUP_FIGURES,
-    honours: &[
-        CgroupControl::Weight,
-        CgroupControl::Max,
-        CgroupControl::Idle,
-    ],
     max_wait_ms: 1000,
     validate_rule: Some(validate_rule),
     ..Policy::new(

@@ -1,6 +1,6 @@
 //! The settings, counters, task classes and rule keys of scx_muqss.
 
-use scx_classics_declare::{CgroupControl, Counter, Policy, RuleKey, Setting, TaskClass};
+use scx_classics_declare::{Counter, Policy, RuleKey, Setting, TaskClass};
 
 /// The slice in microseconds for an `rr_interval`, whose unit is 2^20 ns.
 pub const fn slice_us(rr_interval: i64) -> i64 {
@@ -71,7 +71,6 @@ pub const POLICY: Policy = Policy {
         TaskClass::new("idle", "SCHED_IDLE tasks"),
     ],
     rule_keys: RULE_KEYS,
-    honours: &[CgroupControl::Max],
     max_wait_ms: 1000,
     ..Policy::new(
         "muqss",

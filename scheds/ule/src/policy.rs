@@ -1,6 +1,6 @@
 //! The settings, counters, task classes and rule keys of scx_ule.
 
-use scx_classics_declare::{CgroupControl, Context, Counter, Policy, RuleKey, Setting, TaskClass};
+use scx_classics_declare::{Context, Counter, Policy, RuleKey, Setting, TaskClass};
 
 #[rustfmt::skip]
 const SETTINGS: &[Setting] = &[
@@ -91,7 +91,6 @@ pub const POLICY: Policy = Policy {
         TaskClass::new("niced", "Tasks of positive nice, and SCHED_IDLE tasks"),
     ],
     rule_keys: RULE_KEYS,
-    honours: &[CgroupControl::Max],
     validate: Some(validate),
     ..Policy::new("ule", "FreeBSD's ULE: tasks that mostly sleep run first")
 };

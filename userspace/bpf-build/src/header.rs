@@ -11,6 +11,7 @@ pub fn generate(policy: &Policy) -> String {
     for (name, value) in [
         ("MAX_RULES", limits::MAX_RULES),
         ("MAX_RULE_CGROUPS", limits::MAX_RULE_CGROUPS),
+        ("MAX_LEDGERS", limits::MAX_LEDGERS),
         ("MAX_CGROUP_DEPTH", limits::MAX_CGROUP_DEPTH),
         ("HISTOGRAM_UNIT_SHIFT", limits::HISTOGRAM_UNIT_SHIFT),
         ("HISTOGRAM_STEP_BITS", limits::HISTOGRAM_STEP_BITS),

@@ -11,6 +11,16 @@ pub fn settings(policy: &Policy) -> Vec<Setting> {
             policy.max_wait_ms,
             "A task that has waited this long for a CPU runs next, whatever its priority",
         ),
+        Setting::choice(
+            "cgroup-mode",
+            &["off", "smp", "concur"],
+            "smp",
+            "How cpu.weight and cpu.idle count: not at all, once per cgroup (smp), or once per CPU \
+             that the cgroup could keep busy (concur)",
+        )
+        .computed("the running kernel's default", |host| {
+            1 + i64::from(host.kernel_has_symbol("calc_concur_shares"))
+        }),
         Setting::switch(
             "histograms",
             false,
@@ -50,11 +60,15 @@ pub const COUNTERS: &[Counter] = &[
     Counter::new("preemptions", "Wake-ups that preempted the running task"),
     Counter::new("handoffs", "Wakees that skipped the queues because the running task was about to sleep"),
     Counter::new("rescues", "Tasks that the starvation guard ran out of turn"),
+    Counter::new("best_effort_rescues", "Rescues of tasks that are niced, SCHED_BATCH, SCHED_IDLE or under cpu.idle"),
     Counter::new("timer_kicks", "Slices that the timer ended between ticks"),
-    Counter::new("throttles", "Times that a task was parked because cpu.max was used up"),
+    Counter::new("throttles", "Times that a task was held because cpu.max was used up"),
+    Counter::new("share_holds", "Times that a task was held because its cgroup was ahead of its share"),
+    Counter::new("share_moves", "Tasks moved to a CPU where their cgroup could have its share"),
     Counter::new("exit_hook_requests", "Seconds in which a task out of quota stayed in system calls, so that their exits were hooked"),
     Counter::new("freq_hint_busy_us", "Time weighted by the frequency hint: its rate per CPU is the mean hint"),
-    Counter::new("fallback_no_group", "Times that a cgroup was ignored because the table was full"),
+    Counter::new("fallback_no_group", "Times that an autogroup or a cgroup's own tasks had no ledger, because the table was full"),
+    Counter::new("fallback_no_seat", "Times that a CPU had tasks of too many cgroups to hold one more to its share"),
     Counter::new("fallback_no_state", "Times that a task or CPU was handled without its state"),
     Counter::new("fallback_affinity", "Tasks redirected from a CPU that they may not use"),
     Counter::new("fallback_handoff", "Hand-offs after which the CPU had other tasks after all, and chose again"),

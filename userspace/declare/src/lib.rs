@@ -33,7 +33,5 @@ pub mod limits;
 mod policy;
 mod setting;
 
-pub use policy::{
-    CgroupControl, CgroupFigure, Counter, Policy, Preset, RuleValidator, TaskClass, Validator,
-};
+pub use policy::{CgroupFigure, Counter, Policy, Preset, RuleValidator, TaskClass, Validator};
 pub use setting::{Computed, Context, Kind, MS, RuleKey, SEC, Setting, US};

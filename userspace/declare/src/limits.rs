@@ -6,7 +6,10 @@ pub const MAX_RULES: usize = 512;
 /// The most cgroups that rules may match directly. Their descendants do not count.
 pub const MAX_RULE_CGROUPS: usize = 16384;
 
-/// How many levels above a task's cgroup a rule is looked for.
+/// The most cgroups with the cpu controller, and autogroups, that are kept account of.
+pub const MAX_LEDGERS: usize = 1 << 17;
+
+/// How many levels of cgroups are followed: above a task for its rule, below the root for shares.
 pub const MAX_CGROUP_DEPTH: usize = 64;
 
 /// The finest histogram buckets are `1 << HISTOGRAM_UNIT_SHIFT` ns wide.

@@ -84,17 +84,6 @@ pub struct Preset {
     pub settings: &'static [(&'static str, &'static str)],
 }
 
-/// A control of the cgroup CPU controller. The kernel enforces none for sched_ext tasks.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum CgroupControl {
-    /// `cpu.weight`
-    Weight,
-    /// `cpu.max`
-    Max,
-    /// `cpu.idle`
-    Idle,
-}
-
 /// Everything that the build and the loader know about a policy.
 #[derive(Clone, Copy, Debug)]
 pub struct Policy {
@@ -116,8 +105,6 @@ pub struct Policy {
     pub cgroup_figures: &'static [CgroupFigure],
     /// What `--preset` offers.
     pub presets: &'static [Preset],
-    /// The cgroup controls that it enforces. `check` reports the others where they are set.
-    pub honours: &'static [CgroupControl],
     /// Its default for `--max-wait-ms`.
     pub max_wait_ms: i64,
     /// Refuses settings that contradict one another.
@@ -139,7 +126,6 @@ impl Policy {
             cgroup_rules_only: false,
             cgroup_figures: &[],
             presets: &[],
-            honours: &[],
             max_wait_ms: 5000,
             validate: None,
             validate_rule: None,

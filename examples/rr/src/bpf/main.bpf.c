@@ -43,7 +43,7 @@ static enum pick policy_dispatch(const struct event *ev, struct task_struct *pre
 {
 	if (t && t->policy.left_ns >= MIN_SLICE_NS)
 		return PICK_NOTHING;
-	if (take_first(ev->cpu->id) || (!t && pull_nearest(ev->cpu->id, pull_for_idle)))
+	if (take_first(ev->cpu, ev->cpu->id) || (!t && pull_nearest(ev->cpu->id, pull_for_idle)))
 		return PICK_TAKEN;
 	return PICK_NOTHING;
 }

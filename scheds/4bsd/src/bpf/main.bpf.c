@@ -228,7 +228,8 @@ static enum pick policy_dispatch(const struct event *ev, struct task_struct *pre
 	if (t)
 		return PICK_NOTHING;
 	/* There was nothing to compare, or another CPU was quicker to the best task. */
-	if (take_first(shard_queue(ev->cpu)) || (rq->has_own && take_first(CPU_QUEUE(ev->cpu->id))))
+	if (take_first(ev->cpu, shard_queue(ev->cpu)) ||
+	    (rq->has_own && take_first(ev->cpu, CPU_QUEUE(ev->cpu->id))))
 		return PICK_TAKEN;
 	return idle_pull(ev->cpu->id) ? PICK_TAKEN : PICK_NOTHING;
 }

@@ -59,7 +59,7 @@ static __noinline bool take_leftover(const struct event *ev)
 	struct offer offer;
 
 	if (find_offer(ev->cpu->id, rq->old_queue, &offer) &&
-	    time_before(offer.queued_at, rq->resharded_at) && take_first(rq->old_queue))
+	    time_before(offer.queued_at, rq->resharded_at) && take_first(ev->cpu, rq->old_queue))
 		return true;
 	rq->resharded_at = 0;
 	return false;
@@ -153,8 +153,8 @@ static __always_inline bool pull_for_idle(s32 to, s32 from, bool summoner)
 {
 	const struct cpu_state *peer = cpu_state(from);
 
-	return peer &&
-	       (take_first(shard_queue(peer)) || take_offer(to, CPU_QUEUE(from), 0, NO_KEY));
+	return peer && (take_first_allowed(to, shard_queue(peer)) ||
+			take_offer(to, CPU_QUEUE(from), 0, NO_KEY));
 }
 
 /* CPU @id has nothing to run. */
@@ -210,7 +210,7 @@ static __always_inline bool take_best(const struct event *ev, struct candidate *
 	if (best->queue == shard && fuzz > 1 &&
 	    take_familiar(id, shard, fifo_of(best->offer.key), fuzz))
 		return true;
-	if (!take_first(best->queue))
+	if (!take_first(ev->cpu, best->queue))
 		return false;
 	if (pulled)
 		count(CTR_BALANCE_PULLS);

@@ -2,6 +2,7 @@
 /* The addresses of the inline functions that BPF runs, for tests/. */
 #include "eevdf.h"
 #include "math/bandwidth.h"
+#include "math/shares.h"
 
 HOST_EXPORT(nice_weight);
 HOST_EXPORT(load_within_parent);
@@ -27,3 +28,13 @@ HOST_EXPORT(wakes_wide);
 HOST_EXPORT(pool_refill);
 HOST_EXPORT(pool_spend);
 HOST_EXPORT(pool_wait);
+HOST_EXPORT(pool_allowance);
+HOST_EXPORT(floor_note);
+HOST_EXPORT(floor_value);
+HOST_EXPORT(account_vtime);
+HOST_EXPORT(account_level);
+HOST_EXPORT(account_sample);
+HOST_EXPORT(is_steady);
+HOST_EXPORT(room_to_run);
+HOST_EXPORT(modest_rate);
+HOST_EXPORT(modest_after);

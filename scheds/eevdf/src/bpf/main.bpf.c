@@ -15,11 +15,6 @@
 #include "balance.h"
 #include "placement.h"
 
-static bool group_weight_is_per_cpu(const struct settings *cfg)
-{
-	return cfg->cgroup_mode == CGROUP_MODE_CONCUR;
-}
-
 /* Look up @p's slice and hold: its own from sched_setattr(), else its rule's, else the default. */
 static __always_inline void read_request(const struct event *ev, struct task_struct *p,
 					 struct task_state *t)
@@ -84,10 +79,8 @@ static void policy_join(const struct event *ev, struct task_struct *p, struct ta
 		repay_debt(task);
 	if (!ev->cfg->place_lag)
 		se->lag = 0;
-	if (why != ARRIVE_MIGRATION)
-		enter_group(ev, p, &task->group, ev->cfg->cgroup_mode != CGROUP_MODE_OFF);
-	if (se->load != task->group.load)
-		entity_rescale(se, task->group.load);
+	if (se->load != t->load)
+		entity_rescale(se, t->load);
 
 	read_request(ev, p, t);
 	if (why == ARRIVE_FORK)
@@ -115,7 +108,6 @@ static void policy_leave(const struct event *ev, struct task_struct *p, struct t
 	rq = own_queue(ev);
 	entity_detach(se, rq->avg.vtime, lag_limit_on(ev, rq, task));
 	remove_load(rq, se->load * se->vruntime, se->load);
-	leave_group(ev, &task->group);
 	if (why != LEAVE_SLEEP)
 		return;
 
@@ -258,7 +250,7 @@ static enum pick policy_dispatch(const struct event *ev, struct task_struct *pre
 
 	/* With one candidate there is nothing to compare, which is the common case of a busy pipe.
 	 */
-	if (waiting == 1 && !rival && take_first(rq->last_queue))
+	if (waiting == 1 && !rival && take_first(ev->cpu, rq->last_queue))
 		return PICK_TAKEN;
 	if (waiting && pick_waiter(ev, rival) == PICK_TAKEN)
 		return PICK_TAKEN;
@@ -299,26 +291,23 @@ static u64 policy_start(const struct event *ev, struct task_struct *p, struct ta
 	return max(ns, hold);
 }
 
-/* Give the running task its group's present load, and forgive lag beyond the limit. */
+/* Give the running task its present load, and forgive lag beyond the limit. */
 static __noinline void reweight_current(const struct event *ev, struct task_state *t)
 {
 	struct policy_cpu *rq = own_queue(ev);
 	struct entity *se = &t->policy.se;
-	s64 protected = rescale(time_delta(rq->protected_until, se->vruntime), se->load,
-				t->policy.group.load);
+	s64 protected = rescale(time_delta(rq->protected_until, se->vruntime), se->load, t->load);
 
-	entity_reweight(se, &rq->avg, t->policy.group.load, lag_limit_on(ev, rq, &t->policy));
+	entity_reweight(se, &rq->avg, t->load, lag_limit_on(ev, rq, &t->policy));
 	rq->protected_until = se->vruntime + protected;
 	if (time_before(se->deadline, rq->protected_until))
 		rq->protected_until = se->deadline;
 }
 
-static __always_inline void follow_group(const struct event *ev, struct task_struct *p,
-					 struct task_state *t)
+static __always_inline void follow_load(const struct event *ev, struct task_state *t)
 {
-	refresh_group_load(ev, p, &t->policy.group);
 	/* Rescues would otherwise add up to a debt without bound. */
-	if (t->policy.group.load != t->policy.se.load || unlikely(ev->cpu->policy.rescuing))
+	if (t->load != t->policy.se.load || unlikely(ev->cpu->policy.rescuing))
 		reweight_current(ev, t);
 }
 
@@ -326,14 +315,14 @@ static void policy_stop(const struct event *ev, struct task_struct *p, struct ta
 			bool runnable)
 {
 	if (runnable)
-		follow_group(ev, p, t);
+		follow_load(ev, t);
 	ev->cpu->policy.holding = false;
 	ev->cpu->policy.running_idle = false;
 }
 
 static bool policy_tick(const struct event *ev, struct task_struct *p, struct task_state *t)
 {
-	follow_group(ev, p, t);
+	follow_load(ev, t);
 	smooth_load(&ev->cpu->policy);
 	return false;
 }

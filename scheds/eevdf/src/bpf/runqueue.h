@@ -9,7 +9,6 @@
  */
 #pragma once
 
-#include "families/group_weights.h"
 #include "core/core.h"
 
 #define READY(cpu)   ((u64)(cpu) << 1)
@@ -234,11 +233,11 @@ static __noinline enum pick pick_waiter(const struct event *ev, const struct ent
 		note_pending(rq, t->policy.se.vruntime);
 		move_task(p, PENDING(cpu->id), t->policy.se.vruntime);
 	}
-	if (walk_was_cut(cpu, MAX_MOVES) && take_first(READY(cpu->id)))
+	if (walk_was_cut(cpu, MAX_MOVES) && take_first(ev->cpu, READY(cpu->id)))
 		return PICK_TAKEN;
 	if (rival)
 		return PICK_NOTHING;
 
 	/* The only eligible task is on its way to another CPU, or to be held. */
-	return take_first(PENDING(cpu->id)) ? PICK_TAKEN : PICK_NOTHING;
+	return take_first(ev->cpu, PENDING(cpu->id)) ? PICK_TAKEN : PICK_NOTHING;
 }

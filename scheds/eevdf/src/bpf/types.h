@@ -4,9 +4,8 @@
 
 #include "eevdf.h"
 #include "families/balance_clock.h"
-#include "families/group_member.h"
 
-#define POLICY_GROUP_WEIGHTS
+#define POLICY_USES_LOAD
 
 /* A rescue is a loan against the task's share, so it is kept small. */
 #define RESCUE_TURN_NS	 MSEC
@@ -21,17 +20,16 @@ struct debt {
 };
 
 struct policy_task {
-	struct entity se;	   /* (r) */
-	struct group_member group; /* (r) */
-	struct debt debt;	   /* (r) */
-	u32 hold_ns;		   /* (r) how long it keeps a CPU once it has it */
-	u32 burst_ns;		   /* (r) CPU time since it last slept, up to a second */
-	u32 average_burst_ns;	   /* (p) */
-	bool beside_waker;	   /* (w) it was placed behind a short waker */
-	u8 wakee_streak;	   /* wake-ups of @last_wakee in a row, up to a limit; its own */
-	u32 flips;		   /* how often it wakes another task than last time; its own */
-	s32 last_wakee;		   /* its own */
-	u32 flips_decayed_s;	   /* its own */
+	struct entity se;     /* (r) */
+	struct debt debt;     /* (r) */
+	u32 hold_ns;	      /* (r) how long it keeps a CPU once it has it */
+	u32 burst_ns;	      /* (r) CPU time since it last slept, up to a second */
+	u32 average_burst_ns; /* (p) */
+	bool beside_waker;    /* (w) it was placed behind a short waker */
+	u8 wakee_streak;      /* wake-ups of @last_wakee in a row, up to a limit; its own */
+	u32 flips;	      /* how often it wakes another task than last time; its own */
+	s32 last_wakee;	      /* its own */
+	u32 flips_decayed_s;  /* its own */
 };
 
 /* Tasks that other CPUs have pulled, and that this one has yet to take out of its average. */

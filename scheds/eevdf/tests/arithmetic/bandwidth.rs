@@ -19,9 +19,9 @@ fn pool_at(limit: &Limit, now: u64) -> Pool {
 #[test]
 fn debt_is_repaid_over_as_many_periods_as_it_takes() {
     let mut pool = pool_at(&FIFTH, 0);
-    c_pool_spend(&mut pool, 19 * MS as i64);
+    c_pool_spend(&mut pool, 19 * MS, 0);
     assert_eq!(c_pool_wait(&pool, 30 * MS), 0);
-    c_pool_spend(&mut pool, 46 * MS as i64);
+    c_pool_spend(&mut pool, 46 * MS, 0);
     assert_eq!(c_pool_wait(&pool, 30 * MS), 270 * MS);
     c_pool_refill(&mut pool, &FIFTH, 300 * MS);
     assert_eq!(pool.runtime_ns, 15 * MS as i64);
@@ -40,7 +40,7 @@ fn unused_quota_is_kept_only_up_to_the_burst() {
 #[test]
 fn a_new_limit_cancels_old_debt() {
     let mut pool = pool_at(&FIFTH, 0);
-    c_pool_spend(&mut pool, i64::MAX / 2);
+    c_pool_spend(&mut pool, u64::MAX / 4, 0);
     assert_eq!(c_pool_wait(&pool, 0), 60_100 * MS);
     let raised = Limit {
         quota_ns: 50 * MS,
@@ -48,6 +48,20 @@ fn a_new_limit_cancels_old_debt() {
     };
     c_pool_refill(&mut pool, &raised, MS);
     assert_eq!(pool.runtime_ns, 50 * MS as i64);
+}
+
+#[test]
+fn cpus_that_share_a_pool_take_small_steps() {
+    let mut pool = pool_at(&FIFTH, 0);
+    c_pool_spend(&mut pool, 2 * MS, 5);
+    assert_eq!(c_pool_allowance(&pool, 8), 18 * MS);
+    c_pool_spend(&mut pool, 2 * MS, 6);
+    assert_eq!(c_pool_allowance(&pool, 8), 4 * MS);
+    // They are remembered into the next period, in which they all start at once.
+    c_pool_refill(&mut pool, &FIFTH, 100 * MS);
+    assert_eq!(c_pool_allowance(&pool, 8), 5 * MS);
+    c_pool_spend(&mut pool, 30 * MS, 5);
+    assert_eq!(c_pool_allowance(&pool, 8), 0);
 }
 
 proptest! {
@@ -61,7 +75,7 @@ proptest! {
             now += step;
             used += step;
             c_pool_refill(&mut pool, &limit, now);
-            c_pool_spend(&mut pool, step as i64);
+            c_pool_spend(&mut pool, step, 0);
             now += c_pool_wait(&pool, now);
             c_pool_refill(&mut pool, &limit, now);
         }

@@ -41,6 +41,7 @@ pub struct Pool {
     pub limit: Limit,
     pub runtime_ns: i64,
     pub period_end: u64,
+    pub cpus: [u64; 2],
 }
 
 #[link(name = "policy_host", kind = "static")]
@@ -67,7 +68,8 @@ unsafe extern "C" {
     pub safe static c_average_burst: extern "C" fn(u32, u64) -> u32;
     pub safe static c_wakes_wide: extern "C" fn(u32, u32, u32) -> bool;
     pub safe static c_pool_refill: extern "C" fn(&mut Pool, &Limit, u64);
-    pub safe static c_pool_spend: extern "C" fn(&mut Pool, i64);
+    pub safe static c_pool_spend: extern "C" fn(&mut Pool, u64, u32);
+    pub safe static c_pool_allowance: extern "C" fn(&Pool, u32) -> u64;
     pub safe static c_pool_wait: extern "C" fn(&Pool, u64) -> u64;
 }
 

@@ -6,4 +6,5 @@ mod c;
 #[path = "../../src/policy.rs"]
 mod policy;
 mod properties;
+mod shares;
 mod vectors;

@@ -7,7 +7,6 @@
  */
 #pragma once
 
-#include "families/group_weights.h"
 #include "core/core.h"
 
 /* Only the loader writes this. */
@@ -98,8 +97,8 @@ static __always_inline struct bucket_state *bucket_at(u32 slot)
 	return bpf_map_lookup_elem(&buckets, &slot);
 }
 
-/* The slot of the nearest bucket at or above the cgroup at @address. */
-__noinline u32 find_bucket(u64 address)
+/* The slot of the nearest bucket at or above the cgroup at @address, and that one's @level. */
+__noinline u32 find_bucket(u64 address, u8 *level __arg_nonnull)
 {
 	struct cgroup *cgroup = (struct cgroup *)address;
 
@@ -108,8 +107,10 @@ __noinline u32 find_bucket(u64 address)
 		const struct membership *member = bpf_map_lookup_elem(&memberships, &id);
 		const struct bucket_state *bucket = member ? bucket_at(member->slot) : NULL;
 
-		if (bucket && READ_ONCE(bucket->serial) == member->serial)
+		if (bucket && READ_ONCE(bucket->serial) == member->serial) {
+			*level = min(BPF_CORE_READ(cgroup, level), MAX_CGROUP_DEPTH);
 			return member->slot;
+		}
 		cgroup = BPF_CORE_READ(cgroup, self.parent, cgroup);
 		if (!cgroup)
 			break;
@@ -133,7 +134,7 @@ static __always_inline void follow_cgroup(struct task_struct *p, struct policy_t
 		return;
 	task->cgroup = cgroup;
 	task->generation = generation;
-	task->slot = find_bucket(address_of(untrusted(p)->cgroups->dfl_cgrp));
+	task->slot = find_bucket(address_of(untrusted(p)->cgroups->dfl_cgrp), &task->level);
 }
 
 /* A bucket's runnable tasks on all CPUs, with the latest of @entity's. */

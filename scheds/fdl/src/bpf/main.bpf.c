@@ -17,11 +17,6 @@
 #include "control.h"
 #include "tasks.h"
 
-static bool group_weight_is_per_cpu(const struct settings *cfg)
-{
-	return false;
-}
-
 static s32 policy_init(void)
 {
 	return start_control_loop();
@@ -49,13 +44,21 @@ static void policy_init_task(const struct settings *cfg, struct task_struct *p,
 	t->policy.home = NO_CPU;
 }
 
+/* A guarantee outranks cpu.weight. */
+static __always_inline u32 policy_realm(struct task_struct *p, struct task_state *t)
+{
+	const struct bucket_state *bucket;
+
+	follow_cgroup(p, &t->policy);
+	bucket = t->policy.slot ? bucket_at(t->policy.slot) : NULL;
+	return bucket && READ_ONCE(bucket->weight) ? REALM(t->policy.slot, t->policy.level) : 0;
+}
+
 static void policy_join(const struct event *ev, struct task_struct *p, struct task_state *t,
 			enum arrival why)
 {
 	/* The running entity's deadline and virtual time must include what it has used so far. */
 	charge_current(ev);
-	if (why != ARRIVE_MIGRATION)
-		enter_group(ev, p, &t->policy.group, true);
 	follow_cgroup(p, &t->policy);
 	attach(ev, p, t, why == ARRIVE_WAKEUP);
 }
@@ -68,7 +71,6 @@ static void policy_leave(const struct event *ev, struct task_struct *p, struct t
 		return;
 	from->policy.stale = true;
 	t->policy.waiting_since = 0;
-	leave_group(ev, &t->policy.group);
 }
 
 static void policy_charge(const struct event *ev, struct task_struct *p, struct task_state *t,
@@ -182,15 +184,17 @@ static enum pick policy_dispatch(const struct event *ev, struct task_struct *pre
 		const struct entity *own = entity_in(cpu, t->policy.lane);
 
 		if (first && time_before(first->deadline, own->deadline) &&
-		    take_first(LANE_QUEUE(cpu->id, first->lane)))
+		    take_first(ev->cpu, LANE_QUEUE(cpu->id, first->lane)))
 			return PICK_TAKEN;
-		if (turn_is_over(ev, &t->policy, own) && take_first(LANE_QUEUE(cpu->id, own->lane)))
+		if (turn_is_over(ev, &t->policy, own) &&
+		    take_first(ev->cpu, LANE_QUEUE(cpu->id, own->lane)))
 			return PICK_TAKEN;
 		return PICK_NOTHING;
 	}
 
 	/* An entity's last task may be held, or on its way to another CPU. */
-	if (first && (take_first(LANE_QUEUE(cpu->id, first->lane)) || take_any(cpu->id, cpu->id)))
+	if (first &&
+	    (take_first(ev->cpu, LANE_QUEUE(cpu->id, first->lane)) || take_any(cpu->id, cpu->id)))
 		return PICK_TAKEN;
 	publish_slack(cpu);
 	return idle_pull(cpu->id) ? PICK_TAKEN : PICK_NOTHING;
@@ -228,14 +232,14 @@ static void policy_stop(const struct event *ev, struct task_struct *p, struct ta
 			bool runnable)
 {
 	if (runnable)
-		follow_load(ev, p, &t->policy);
+		follow_load(ev, t);
 	ev->cpu->policy.running = FAIR_LANE;
 	ev->cpu->policy.running_idle = false;
 }
 
 static bool policy_tick(const struct event *ev, struct task_struct *p, struct task_state *t)
 {
-	follow_load(ev, p, &t->policy);
+	follow_load(ev, t);
 	if (ev->cpu->policy.nr_active)
 		fold_active_entities(ev->cpu->id, ev->now);
 	return false;

@@ -27,7 +27,7 @@ static __noinline void attach(const struct event *ev, struct task_struct *p, str
 
 	task->home = cpu->id;
 	task->lane = task->slot ? lane_for(cpu->id, task->slot, ev->now) : FAIR_LANE;
-	task->load = task->group.load;
+	task->load = t->load;
 	entity = entity_in(cpu, task->lane);
 	load = __sync_fetch_and_add(&entity->load, task->load) + task->load;
 	others = __sync_fetch_and_add(&entity->nr_tasks, 1);
@@ -66,15 +66,15 @@ static __always_inline void follow_bucket(const struct event *ev, struct task_st
 	ev->cpu->policy.running = task->lane;
 }
 
-/* Give the running task its group's present load. */
-static __always_inline void follow_load(const struct event *ev, struct task_struct *p,
-					struct policy_task *task)
+/* Give the running task its present load. */
+static __always_inline void follow_load(const struct event *ev, struct task_state *t)
 {
-	refresh_group_load(ev, p, &task->group);
-	if (task->group.load == task->load)
+	struct policy_task *task = &t->policy;
+
+	if (t->load == task->load)
 		return;
-	__sync_fetch_and_add(&entity_in(ev->cpu, task->lane)->load, task->group.load - task->load);
-	task->load = task->group.load;
+	__sync_fetch_and_add(&entity_in(ev->cpu, task->lane)->load, t->load - task->load);
+	task->load = t->load;
 }
 
 /* The running task, of @entity, has used @ns. */

@@ -4,9 +4,9 @@
 
 #include "fdl.h"
 #include "families/balance_clock.h"
-#include "families/group_member.h"
 
-#define POLICY_GROUP_WEIGHTS
+#define POLICY_USES_LOAD
+#define POLICY_HAS_GUARANTEES
 
 /* Nothing preempts a rescue, and it comes out of the guarantees: keep both short. */
 #define RESCUE_TURN_NS	 (200 * USEC)
@@ -55,16 +55,16 @@ struct entity {
 };
 
 struct policy_task {
-	struct group_member group; /* (r) */
-	u64 vtime;		   /* (r) on the scale of @lane of @home */
-	u64 load;		   /* (r) what it has added to its entity's */
-	u64 waiting_since;	   /* (r) 0 unless it waits in a bucket */
-	u64 cgroup;		   /* (r, w) the cgroup and the generation for which */
-	u32 generation;		   /*        @slot was looked up */
-	u16 slot;		   /* (r, w) */
-	u8 lane;		   /* (r) where it is counted, or was last */
-	s32 home;		   /* (r) the CPU of that lane, or NO_CPU */
-	u32 turn_ns;		   /* (r) what is left of its turn */
+	u64 vtime;	   /* (r) on the scale of @lane of @home */
+	u64 load;	   /* (r) what it has added to its entity's */
+	u64 waiting_since; /* (r) 0 unless it waits in a bucket */
+	u64 cgroup;	   /* (r, w) the cgroup and the generation for which */
+	u32 generation;	   /*        @slot was looked up */
+	u16 slot;	   /* (r, w) */
+	u8 level;	   /* (r, w) of the cgroup that is its bucket */
+	u8 lane;	   /* (r) where it is counted, or was last */
+	s32 home;	   /* (r) the CPU of that lane, or NO_CPU */
+	u32 turn_ns;	   /* (r) what is left of its turn */
 };
 
 struct policy_cpu {

@@ -7,8 +7,6 @@
 /* The slice with which a task asks for ISO, through sched_setattr(). src/iso.rs mirrors it. */
 #define ISO_MARK_NS 100004
 
-#define JOBCTL_TRAP_FREEZE (1UL << 23)
-
 static __always_inline bool asks_for_iso(const struct task_struct *p)
 {
 	return p->se.slice == ISO_MARK_NS && p->se.custom_slice;

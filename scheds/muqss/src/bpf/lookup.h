@@ -84,7 +84,7 @@ __noinline int take_from(s32 id, u32 queue)
 	if (!open_event(&ev, id))
 		return false;
 	if (!ev.cpu->policy.lookup.sibling_bias)
-		return take_within(id, queue, scx_bpf_dsq_nr_queued(queue));
+		return take_within(ev.cpu, queue, scx_bpf_dsq_nr_queued(queue));
 	for_each_queued(p, ev.cpu, queue, MAX_OWN_SCAN) {
 		if (is_candidate(ev.cpu, p) && take_task(&ev, p))
 			return true;
@@ -178,7 +178,7 @@ static __always_inline bool take_earliest(const struct event *ev, u64 running_ke
 
 	best->waiters = max(scx_bpf_dsq_nr_queued(own), 0);
 	if (!running && !nr_other_queues(cpu) && !best->sibling_bias)
-		return take_within(cpu->id, own, best->waiters);
+		return take_within(cpu, own, best->waiters);
 
 	if (best->waiters)
 		own_key = first_key(cpu->id, own, running_key + running, scan_depth(best->waiters));

@@ -241,7 +241,7 @@ static __always_inline bool dispatch_fixed(const struct event *ev, struct task_s
 	if (unlikely(in_batch_turn(ev))) {
 		if (t && own >= BATCH_KEYS)
 			return take_local(ev, first_key(CALENDAR(id)), own);
-		if (take_first(CALENDAR(id)))
+		if (take_first(ev->cpu, CALENDAR(id)))
 			return true;
 		ev->cpu->policy.turn_end = 0;
 	}

@@ -87,9 +87,9 @@ static __always_inline bool take_local(const struct event *ev, u64 first, u64 ow
 {
 	if (first == NO_KEY || first > own)
 		return false;
-	if (take_first(queue_for(ev->cpu->id, first)))
+	if (take_first(ev->cpu, queue_for(ev->cpu->id, first)))
 		return true;
 	/* Another CPU was quicker. */
-	return own == NO_KEY &&
-	       (take_first(INTERACTIVE(ev->cpu->id)) || take_first(CALENDAR(ev->cpu->id)));
+	return own == NO_KEY && (take_first(ev->cpu, INTERACTIVE(ev->cpu->id)) ||
+				 take_first(ev->cpu, CALENDAR(ev->cpu->id)));
 }

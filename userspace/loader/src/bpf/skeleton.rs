@@ -95,7 +95,10 @@ impl Plan {
     /// Sets the machine's constants, sizes the maps that depend on it, and chooses the programs.
     pub fn fit(&self, object: &mut OpenObject) -> Result<()> {
         let topology = &self.topology;
-        let constants: [(&str, &[u8]); 8] = [
+        // Each has a queue, and those are made as the scheduler attaches.
+        let seats = (4096 / topology.nr_online()).clamp(64, 2048);
+        let constants: [(&str, &[u8]); 9] = [
+            ("seats_per_cpu", &seats.to_ne_bytes()),
             ("nr_cpu_ids", &topology.nr_cpu_ids.to_ne_bytes()),
             ("nr_online_cpus", &topology.nr_online().to_ne_bytes()),
             ("nr_llcs", &topology.nr_llcs.to_ne_bytes()),
@@ -119,6 +122,8 @@ impl Plan {
             if program.name() == syscall_exit::PROGRAM {
                 program.set_autoload(kernel::has_symbol("btf_trace_sys_exit"));
                 program.set_autoattach(false);
+            } else if program.name() == "classic_fair_runtime" {
+                program.set_autoload(self.partial && self.has_cgroup_ops());
             }
         }
         for mut map in object.maps_mut() {
@@ -131,6 +136,7 @@ impl Plan {
                     continue;
                 }
                 "topology" | "cpu_by_rank" | "cpus" => topology.nr_cpu_ids,
+                "seats" | "seat_looks" => seats * topology.nr_online(),
                 "llc_masks" => topology.nr_llcs,
                 "node_masks" => topology.nr_nodes,
                 _ if name.ends_with("_by_cpu") => topology.nr_cpu_ids,
@@ -189,6 +195,7 @@ macro_rules! main {
                 ops.hotplug_seq = plan.hotplug_seq;
                 // libbpf does not load a program whose slot has been emptied.
                 if !plan.has_cgroup_ops() {
+                    ops.cgroup_init = std::ptr::null_mut();
                     ops.cgroup_exit = std::ptr::null_mut();
                 }
                 if !plan.wants_cpu_release() {

@@ -25,7 +25,11 @@ pub fn run(program: &Program, matches: &ArgMatches) -> Result<()> {
     let tuner = Tuner::new(schema.clone(), program.extension, machine, layers, resolver)?;
 
     let root = Path::new("/");
-    let mut findings = survey::run(&schema.policy, root, cgroups::mount_point().as_deref());
+    let mut findings = survey::run(
+        survey::Loading::new(&tuner, &topology),
+        root,
+        cgroups::mount_point().as_deref(),
+    );
     findings.extend(tuner.warnings());
     let attached = Attached::now();
     let mut report = json!(tuner.report());

@@ -24,7 +24,7 @@ use crate::housekeeper::Housekeeper;
 use crate::lifecycle::{Lifecycle, MAX_WATCHDOG_MS, Options};
 use crate::orders::{Order, Orders};
 use crate::record::Record;
-use crate::settings::{Machine, Schema};
+use crate::settings::Machine;
 use crate::stats::{self, Collector};
 use crate::sys::Inotify;
 use crate::topology::Topology;
@@ -74,7 +74,8 @@ pub fn run(program: &Program, matches: &ArgMatches) -> Result<()> {
     let layers = cli::initial_layers(schema, matches)?;
     let inotify = Inotify::new().map(Arc::new);
     let resolver = Resolver::new(None, inotify.as_ref().ok().cloned());
-    let machine = Machine::new(&Topology::discover()?);
+    let topology = Topology::discover()?;
+    let machine = Machine::new(&topology);
     let tuner = Tuner::new(schema.clone(), extension, machine, layers, resolver)?;
     preflight::check(Path::new("/"), options.libbpf.kconfig.is_some())?;
 
@@ -97,6 +98,7 @@ pub fn run(program: &Program, matches: &ArgMatches) -> Result<()> {
     }
     tuner.warnings().iter().for_each(|text| warn!("{text}"));
 
+    let loading = survey::Loading::new(&tuner, &topology);
     let tuner = Arc::new(Mutex::new(tuner));
     let collector = Arc::new(Collector::new(&schema.policy).with(extension));
     let housekeeper = Housekeeper::start(tuner.clone(), inotify.ok())?;
@@ -126,7 +128,7 @@ pub fn run(program: &Program, matches: &ArgMatches) -> Result<()> {
             .inspect_err(carry_on);
         // Nothing happens unless a service manager has asked for it.
         let _ = sd_notify::notify(false, &[sd_notify::NotifyState::Ready]);
-        report_losses(schema.clone());
+        report_losses(loading);
         display.map_or(Ok(()), |display| display.start(collector.clone()))
     };
     let lifecycle = Lifecycle {
@@ -154,10 +156,10 @@ fn is_predecessor_s(address: SocketAddr) -> bool {
 }
 
 /// Logs what `check` would list. A large hierarchy is slow to read, so nothing waits for this.
-fn report_losses(schema: Arc<Schema>) {
+fn report_losses(loading: survey::Loading) {
     let _ = thread::Builder::new().name("survey".into()).spawn(move || {
         let hierarchy = cgroups::mount_point();
-        for finding in survey::run(&schema.policy, Path::new("/"), hierarchy.as_deref()) {
+        for finding in survey::run(loading, Path::new("/"), hierarchy.as_deref()) {
             warn!("{finding}");
         }
     });

@@ -3,7 +3,8 @@
 use scx_classics_declare::Policy;
 use serde_json::{Map, Value, json};
 
-use super::{Snapshot, throttling};
+use super::Snapshot;
+use super::ledgers::{TABLES, Table};
 use crate::histogram::Histogram;
 use crate::output;
 
@@ -63,10 +64,12 @@ pub fn values(policy: &Policy, snapshot: &Snapshot) -> Value {
             fields[format!("wait_{ending}")] = figure(&cgroup.waits);
         }
     }
-    top["quotas"] = json!({});
-    for (cgroup, figures) in &snapshot.throttling {
-        for ((name, _), &value) in throttling::FIGURES.iter().zip(figures) {
-            top["quotas"][cgroup][name] = value.into();
+    for (table, rows) in TABLES.iter().zip(&snapshot.ledgers) {
+        top[table.key] = json!({});
+        for (cgroup, figures) in rows {
+            for ((name, _), &value) in table.figures.iter().zip(figures) {
+                top[table.key][cgroup][name] = value.into();
+            }
         }
     }
     top
@@ -105,8 +108,12 @@ fn cgroup_fields(policy: &Policy) -> Vec<Field> {
     declared.chain(waits).collect()
 }
 
-fn quota_fields() -> Vec<Field> {
-    Vec::from(throttling::FIGURES.map(|(name, help)| (name.into(), "float", help.into())))
+fn table_fields(table: &Table) -> Vec<Field> {
+    Vec::from(
+        table
+            .figures
+            .map(|(name, help)| (name.into(), "float", help.into())),
+    )
 }
 
 /// The answer to a `stats_meta` request.
@@ -121,11 +128,11 @@ pub fn meta(policy: &Policy) -> Value {
         "desc": "Histograms by class of task; empty unless --histograms is on",
     });
     top.insert("classes".into(), classes);
-    let quotas = json!({
-        "dict": { "key": "string", "datum": { "struct": "QuotaStats" } },
-        "desc": "Throttling by cgroup",
-    });
-    top.insert("quotas".into(), quotas);
+    for table in &TABLES {
+        let datum = json!({ "key": "string", "datum": { "struct": table.structure } });
+        let desc = format!("Figures for {}", table.subject);
+        top.insert(table.key.into(), json!({ "dict": datum, "desc": desc }));
+    }
     if !policy.cgroup_figures.is_empty() {
         let datum = json!({ "key": "string", "datum": { "struct": "CgroupStats" } });
         top.insert(
@@ -145,12 +152,14 @@ pub fn meta(policy: &Policy) -> Value {
             "user": { "_om_prefix": "scx_class_", "_om_label": "class" },
             "fields": describe(class_fields()),
         },
-        "QuotaStats": {
-            "name": "QuotaStats",
-            "user": { "_om_prefix": "scx_quota_", "_om_label": "cgroup" },
-            "fields": describe(quota_fields()),
-        },
     });
+    for table in &TABLES {
+        meta[table.structure] = json!({
+            "name": table.structure,
+            "user": { "_om_prefix": format!("scx_{}_", table.prefix), "_om_label": "cgroup" },
+            "fields": describe(table_fields(table)),
+        });
+    }
     if !policy.cgroup_figures.is_empty() {
         meta["CgroupStats"] = json!({
             "name": "CgroupStats",
@@ -177,7 +186,9 @@ pub fn help(policy: &Policy) -> String {
         output::table(&classes, 0..0),
         table(class_fields())
     );
-    text += &format!("\nFor each cgroup with cpu.max:\n{}", table(quota_fields()));
+    for ledger in &TABLES {
+        text += &format!("\nFor {}:\n{}", ledger.subject, table(table_fields(ledger)));
+    }
     if !policy.cgroup_figures.is_empty() {
         text += &format!("\nFor each cgroup:\n{}", table(cgroup_fields(policy)));
     }

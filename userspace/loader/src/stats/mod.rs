@@ -2,12 +2,12 @@
 
 pub mod fields;
 pub mod http;
+mod ledgers;
 pub mod monitor;
 mod openmetrics;
 pub mod socket;
 #[cfg(test)]
 mod tests;
-mod throttling;
 
 use std::collections::BTreeMap;
 use std::sync::Mutex;
@@ -33,7 +33,7 @@ pub struct Snapshot {
     /// Times that hotplug made the scheduler attach again.
     pub restarts: u64,
     pub cgroups: BTreeMap<String, CgroupStats>,
-    pub throttling: throttling::Throttling,
+    pub ledgers: ledgers::Ledgers,
     figures: &'static [CgroupFigure],
 }
 
@@ -45,7 +45,7 @@ impl Snapshot {
             classes: vec![Default::default(); policy.classes.len()],
             restarts: 0,
             cgroups: BTreeMap::new(),
-            throttling: BTreeMap::new(),
+            ledgers: Default::default(),
             figures: policy.cgroup_figures,
         }
     }
@@ -63,7 +63,7 @@ impl Snapshot {
                 .collect(),
             restarts: self.restarts - earlier.restarts,
             cgroups: self.cgroups_since(earlier),
-            throttling: throttling::since(&self.throttling, &earlier.throttling),
+            ledgers: ledgers::since(&self.ledgers, &earlier.ledgers),
             figures: self.figures,
         }
     }
@@ -91,7 +91,7 @@ impl Snapshot {
 struct Maps {
     counters: MapHandle,
     histograms: MapHandle,
-    quotas: throttling::Reader,
+    ledgers: ledgers::Reader,
 }
 
 impl Maps {
@@ -152,7 +152,7 @@ impl Collector {
         let maps = Maps {
             counters: bpf::map(object, "counters")?,
             histograms: bpf::map(object, "histograms")?,
-            quotas: throttling::Reader::new(bpf::map(object, "quotas")?),
+            ledgers: ledgers::Reader::new(bpf::map(object, "ledgers")?),
         };
         let (carried, current) = &mut *lock(&self.state);
         if let Some(earlier) = current.replace(maps) {
@@ -168,7 +168,7 @@ impl Collector {
         total.elapsed = self.started.elapsed();
         if let Some(maps) = current {
             maps.add_to(&mut total)?;
-            total.throttling = maps.quotas.read();
+            total.ledgers = maps.ledgers.read();
         }
         if let Some(extension) = self.extension {
             total.cgroups = extension.statistics()?;

@@ -154,7 +154,9 @@ pub fn render(stats: &Value) -> String {
     if rows.len() > 1 {
         text += &output::table(&rows, 1..heading.len());
     }
-    text + &render_cgroups(&stats["quotas"]) + &render_cgroups(&stats["cgroups"])
+    text + &["quotas", "shares", "cgroups"]
+        .map(|key| render_cgroups(&stats[key]))
+        .concat()
 }
 
 /// A row for each cgroup: its declared figures, and two of its waits'.

@@ -122,15 +122,18 @@ fn histogram(
     page.sample(&format!("{name}_count"), &[label], histogram.count());
 }
 
-fn quotas(page: &mut Page, state: &State) {
-    for (index, (name, help)) in super::throttling::FIGURES.into_iter().enumerate() {
-        page.family(&format!("quota_{name}"), "counter", help);
-        for (cgroup, figures) in &state.total.throttling {
-            page.sample(
-                &format!("quota_{name}_total"),
-                &[("cgroup", cgroup)],
-                figures[index],
-            );
+fn ledgers(page: &mut Page, state: &State) {
+    for (table, rows) in super::ledgers::TABLES.iter().zip(&state.total.ledgers) {
+        for (index, (name, help)) in table.figures.into_iter().enumerate() {
+            let name = format!("{}_{name}", table.prefix);
+            page.family(&name, "counter", help);
+            for (cgroup, figures) in rows {
+                page.sample(
+                    &format!("{name}_total"),
+                    &[("cgroup", cgroup)],
+                    figures[index],
+                );
+            }
         }
     }
 }
@@ -226,7 +229,7 @@ pub fn render(state: &State, format: Format) -> String {
     health(&mut page, state);
     settings(&mut page, state);
     counters(&mut page, state);
-    quotas(&mut page, state);
+    ledgers(&mut page, state);
     cgroups(&mut page, state);
     for (index, (kind, what)) in fields::HISTOGRAMS.iter().enumerate() {
         let name = format!("{kind}_seconds");

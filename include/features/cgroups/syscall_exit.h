@@ -14,7 +14,7 @@
 #include "core/state.h"
 
 /* Grace beyond this shows that short turns alone do not find the task outside. */
-#define STUBBORN_NS (2 * MSEC)
+#define STUBBORN_NS (MSEC / 2)
 
 #define HOOK_REQUEST_PERIOD_NS SEC_NS
 
@@ -41,7 +41,7 @@ int BPF_PROG(classic_syscall_exit)
 {
 	const struct cpu_state *cpu = cpu_state(bpf_get_smp_processor_id());
 
-	if (cpu && cpu->quota.in_grace)
+	if (cpu && cpu->busy && cpu->cgroups.in_grace)
 		scx_bpf_kick_cpu(cpu->id, SCX_KICK_PREEMPT);
 	return 0;
 }
