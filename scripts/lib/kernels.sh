@@ -3,8 +3,8 @@
 # and `modules/*.ko`.
 
 KERNEL_SUITE=trixie-backports
-# For null_blk and the virtio devices. A kernel may have any of them built in.
-GUEST_MODULES='configfs|null_blk|failover|net_failover|virtio_net|virtio_blk'
+# For null_blk, the virtio devices and KVM. A kernel may have any of them built in.
+GUEST_MODULES='configfs|null_blk|failover|net_failover|virtio_net|virtio_blk|irqbypass|ccp|kvm|kvm-amd'
 
 # Point releases rotate, so a package is found by its series.
 unpack_kernel() {

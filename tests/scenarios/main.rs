@@ -1,6 +1,7 @@
 //! Black-box scenarios, a module per area. An area named after a policy gets its program in the guest.
 
 mod ab;
+mod cgroups;
 mod control;
 mod cost;
 mod demo;
@@ -19,7 +20,6 @@ mod muqss;
 mod overhead;
 mod policies;
 mod power;
-mod quota;
 mod survival;
 
 fn main() -> std::process::ExitCode {
@@ -41,7 +41,8 @@ fn main() -> std::process::ExitCode {
         ("muqss", muqss::scenarios()),
         ("overhead", overhead::scenarios()),
         ("power", power::scenarios()),
-        ("quota", quota::scenarios()),
+        ("quota", cgroups::quota()),
+        ("shares", cgroups::shares()),
         ("survival", survival::scenarios()),
         ("ule", freebsd::ule()),
     ])

@@ -4,6 +4,19 @@ use scx_tests::prelude::*;
 
 pub const POLICIES: [&str; 5] = ["eevdf", "ule", "4bsd", "muqss", "fdl"];
 
+/// A name, the policy, and its flags.
+pub type Mode = (&'static str, &'static str, &'static [&'static str]);
+
+pub const MODES: [Mode; 7] = [
+    ("eevdf", "eevdf", &[]),
+    ("ule", "ule", &[]),
+    ("ule_classic", "ule", &["--mode", "classic"]),
+    ("4bsd", "4bsd", &[]),
+    ("4bsd_classic", "4bsd", &["--mode", "classic"]),
+    ("muqss", "muqss", &[]),
+    ("fdl", "fdl", &[]),
+];
+
 type Body = fn(&mut Guest) -> Result<()>;
 
 /// A full-tier scenario named `NAME_POLICY` for each policy, under its default settings.

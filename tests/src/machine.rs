@@ -29,6 +29,7 @@ pub struct Machine {
     pub(crate) llcs: usize,
     pub(crate) nodes: usize,
     pub(crate) odd_nodes: bool,
+    pub(crate) virtualising: bool,
     pub(crate) memory_mib: usize,
     pub(crate) clock: Clock,
     pub(crate) boot_args: Vec<String>,
@@ -48,6 +49,7 @@ impl Machine {
             llcs: 1,
             nodes: 1,
             odd_nodes: false,
+            virtualising: false,
             memory_mib: 1024,
             clock,
             boot_args: Vec::new(),
@@ -79,6 +81,14 @@ impl Machine {
         Self {
             nodes,
             llcs: self.llcs.max(nodes),
+            ..self
+        }
+    }
+
+    /// Emulates AMD's virtualisation, so that the guest can run guests of its own.
+    pub fn virtualising(self) -> Self {
+        Self {
+            virtualising: true,
             ..self
         }
     }

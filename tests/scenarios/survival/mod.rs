@@ -7,6 +7,7 @@ mod reports;
 
 use scx_tests::prelude::*;
 
+use crate::policies::{MODES, Mode};
 pub use hostile::meddle;
 
 /// No wait may be longer, whatever the policy, at a `--max-wait-ms` of up to 10 s.
@@ -18,19 +19,6 @@ const KERNELS: &[&str] = &["6.12", "7.3"];
 
 /// On 6.12 a dying CPU stops the fair class's deadline server, which under sched_ext is not running.
 const DEADLINE_SERVER_WARNING: &str = "dl_rq->running_bw > old";
-
-/// A name, the policy, and its arguments.
-type Mode = (&'static str, &'static str, &'static [&'static str]);
-
-const MODES: [Mode; 7] = [
-    ("eevdf", "eevdf", &[]),
-    ("ule", "ule", &[]),
-    ("ule_classic", "ule", &["--mode", "classic"]),
-    ("4bsd", "4bsd", &[]),
-    ("4bsd_classic", "4bsd", &["--mode", "classic"]),
-    ("muqss", "muqss", &[]),
-    ("fdl", "fdl", &[]),
-];
 
 pub fn scenarios() -> Vec<Scenario> {
     let parts = [

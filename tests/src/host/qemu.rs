@@ -56,7 +56,12 @@ impl Qemu {
         let mut command = self.bare(compressed.as_deref().unwrap_or(kernel), console);
         let mut option = |name: &str, value: &str| _ = command.args([name, value]);
         option("-serial", "stdio");
-        option("-cpu", if kvm { "host" } else { "Haswell-v4,check=off" });
+        let emulated = if machine.virtualising {
+            "max"
+        } else {
+            "Haswell-v4,check=off"
+        };
+        option("-cpu", if kvm { "host" } else { emulated });
         match machine.clock {
             Clock::Parallel { .. } => {
                 option("-accel", if kvm { "kvm" } else { "tcg,thread=multi" })

@@ -6,9 +6,8 @@ use std::process::Command;
 
 use scx_tests::prelude::*;
 
+use super::{PERIOD, cpus_used, limited};
 use crate::policies::for_each_policy;
-
-const PERIOD: Duration = ms(100);
 
 pub fn scenarios() -> Vec<Scenario> {
     // The first has no bandwidth callback.
@@ -16,6 +15,7 @@ pub fn scenarios() -> Vec<Scenario> {
     let eevdf = |scenario: Scenario| shape(scenario).under("eevdf", &[]);
     let mut all = for_each_policy("delivered", delivered, shape);
     all.extend(for_each_policy("tiny_quota", tiny_quota, shape));
+    all.extend(for_each_policy("tiny_quota_on_one_cpu", tiny_quota, |s| s));
     all.extend([
         Scenario::quick("released_after_a_pull", released_after_a_pull)
             .on(Machine::cpus(2))
@@ -33,29 +33,9 @@ pub fn scenarios() -> Vec<Scenario> {
     all
 }
 
-fn limited(name: &str, cpus: f64) -> Result<Cgroup> {
-    let group = Cgroup::new(name)?;
-    group.set_max(PERIOD.mul_f64(cpus), PERIOD)?;
-    Ok(group)
-}
-
-/// How many CPUs each group uses, by the kernel's accounting.
-fn cpus_used<const N: usize>(groups: [&Cgroup; N], length: Duration) -> Result<Vec<f64>> {
-    let usage = || {
-        groups
-            .iter()
-            .map(|group| group.usage())
-            .collect::<Result<Vec<_>>>()
-    };
-    let before = usage()?;
-    sleep(length);
-    let rate = |(after, before): (Duration, Duration)| (after - before).div_duration_f64(length);
-    Ok(usage()?.into_iter().zip(before).map(rate).collect())
-}
-
 fn expect_cpus(g: &Guest, label: &str, used: f64, quota: f64) {
     g.expect(&format!("{label}, CPUs"), used)
-        .near(quota, (0.03 * quota).max(0.02));
+        .near(quota, (0.03 * quota).max(0.001));
 }
 
 fn delivered(g: &mut Guest) -> Result<()> {
@@ -63,7 +43,7 @@ fn delivered(g: &mut Guest) -> Result<()> {
         let flat = limited("flat", quota)?;
         let hogs = task().count(4).cgroup(&flat).hog()?;
         sleep(secs(1));
-        expect_cpus(g, "flat", cpus_used([&flat], secs(4))?[0], quota);
+        expect_cpus(g, "flat", cpus_used(&[&flat], secs(4))?[0], quota);
         drop(hogs);
 
         // The parent's limit binds the sum, and the tighter child's own limit binds too.
@@ -75,7 +55,7 @@ fn delivered(g: &mut Guest) -> Result<()> {
             task().count(4).cgroup(&free).hog()?,
         ];
         sleep(secs(1));
-        let used = cpus_used([&parent, &tight], secs(4))?;
+        let used = cpus_used(&[&parent, &tight], secs(4))?;
         expect_cpus(g, "nested", used[0], quota);
         expect_cpus(g, "its child", used[1], quota / 10.0);
     }
@@ -102,11 +82,11 @@ fn tiny_quota(g: &mut Guest) -> Result<()> {
     );
     sleep(secs(10));
     let window = measure(secs(50), &[&threads, &others])?;
-    // A turn every 15 s each. It lasts 2 ms here, since QEMU flags an interrupt as it does a fault.
+    // The quota, and a turn of 50 us and a switch for each thread every 10 s.
     g.expect("200 threads, CPUs", window.share(&threads) / 100.0)
-        .at_most(200.0 * 4.0 * 0.0021 / 50.0);
+        .at_most(0.001 + 200.0 * 100e-6 / 10.0);
     g.expect("the other tasks, CPUs", window.share(&others) / 100.0)
-        .at_least(3.9);
+        .at_least(0.975 * g.cpus() as f64);
     let idle = window
         .shares(&threads)
         .iter()
@@ -159,7 +139,7 @@ fn follows_changes(g: &mut Guest) -> Result<()> {
     ] {
         group.set("cpu.max", max)?;
         sleep(secs(1));
-        expect_cpus(g, max, cpus_used([&group], secs(2))?[0], cpus);
+        expect_cpus(g, max, cpus_used(&[&group], secs(2))?[0], cpus);
     }
     group.set_max(ms(40), PERIOD)?;
     for share in measure(secs(5), &[&hogs])?.shares(&hogs) {
@@ -224,7 +204,7 @@ fn sleepers_and_system_calls(g: &mut Guest) -> Result<()> {
     for (name, start) in workloads {
         let _tasks = start()?;
         sleep(ms(500));
-        g.expect(&format!("{name}, CPUs"), cpus_used([&group], secs(2))?[0])
+        g.expect(&format!("{name}, CPUs"), cpus_used(&[&group], secs(2))?[0])
             .near(0.05, 0.01);
     }
     Ok(())
@@ -264,7 +244,7 @@ fn no_lock_is_held(g: &mut Guest) -> Result<()> {
         g.expect("a grace period, ms", (now() - start).as_secs_f64() * 1e3)
             .at_most(600.0);
     }
-    g.expect("the writer, CPUs", cpus_used([&group], secs(3))?[0])
+    g.expect("the writer, CPUs", cpus_used(&[&group], secs(3))?[0])
         .at_most(0.03);
     Ok(std::fs::remove_file("/tmp/contended")?)
 }
