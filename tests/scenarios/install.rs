@@ -95,7 +95,13 @@ fn works(g: &mut Guest, folder: &str) -> Result<()> {
 }
 
 fn has_every_file(prefix: &str, zsh: &str, zipped: &str) -> Result<()> {
-    let mut files = vec!["lib/systemd/system/scx-classics@.service".to_owned()];
+    let mut files = Vec::from(
+        [
+            "lib/systemd/system/scx-classics@.service",
+            "bin/scx-classics",
+        ]
+        .map(String::from),
+    );
     files.extend(
         ["dashboard.json", "alerts.yml"]
             .map(|name| format!("share/scx-classics/monitoring/{name}")),

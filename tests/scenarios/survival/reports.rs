@@ -253,7 +253,7 @@ fn ten_thousand_threads(g: &mut Guest) -> Result<()> {
     Ok(())
 }
 
-/// The loader verifies its BPF again, and competes for the CPU that this takes.
+/// The loader verifies its BPF again, and must not queue behind the load for that.
 fn restart_beside_hogs(g: &mut Guest) -> Result<()> {
     allow_hotplug_messages(g)?;
     let scheduler = g.scheduler()?;
@@ -264,7 +264,7 @@ fn restart_beside_hogs(g: &mut Guest) -> Result<()> {
         "a restart beside 32 hogs, against a load alone",
         scheduler.load_time().div_duration_f64(alone),
     )
-    .at_most(40.0);
+    .at_most(3.0);
     Ok(())
 }
 
