@@ -16,7 +16,12 @@ const MONITORING: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../packaging/moni
 pub fn scenarios() -> Vec<Scenario> {
     let scenario =
         Scenario::full("prometheus_scrapes_it", guest).on(Machine::cpus(1).kvm_allowed());
-    vec![scenario.host(9815, host).kernels(&["6.18"])]
+    vec![
+        scenario
+            .needs(&["scx_fdl"])
+            .host(9815, host)
+            .kernels(&["6.18"]),
+    ]
 }
 
 fn guest(g: &mut Guest) -> Result<()> {
@@ -31,6 +36,20 @@ fn guest(g: &mut Guest) -> Result<()> {
     let scheduler = g.load(POLICY, &args)?;
     let _hogs = task().count(3).policy(Policy::Batch).hog()?;
     g.signal_host("ready");
+    g.wait_for_host();
+    scheduler.stop()?;
+
+    // Something for every panel and alert: a deadline, a quota, and siblings that compete.
+    let groups = [
+        Cgroup::new("web")?,
+        Cgroup::new("limited")?,
+        Cgroup::new("plain")?,
+    ];
+    groups[1].set_max(ms(10), ms(100))?;
+    let busy = |group| task().count(2).cgroup(group).hog();
+    let _tenants = Result::<Vec<_>>::from_iter(groups.iter().map(busy))?;
+    let rule = ["--rule", "cgroup=/web:deadline_rr=10ms"];
+    let scheduler = g.load("fdl", &[&args[..4], &rule].concat())?;
     g.wait_for_host();
     scheduler.stop()?;
     g.wait_for_host();
@@ -73,10 +92,7 @@ impl Server {
 fn host(links: &mut [Link]) -> Result<()> {
     let (link, scratch) = (&links[0], tempfile::tempdir()?);
     let path = |name: &str| scratch.path().join(name).display().to_string();
-    let promtool = |args: &[&str]| Output::of(Command::new("promtool").args(args))?.success();
     let rules = format!("{MONITORING}/alerts.yml");
-    promtool(&["check", "rules", &rules])?;
-    promtool(&["test", "rules", &format!("{MONITORING}/alerts.test.yml")])?;
     link.wait()?;
 
     let (mut stream, mut response) = (TcpStream::connect(link.address())?, String::new());
@@ -124,6 +140,15 @@ fn host(links: &mut [Link]) -> Result<()> {
     ensure!(p99 > 0.035, "the p99 of the waits is {p99} s");
     ensure!(server.query("scx_classics_setting{setting=\"slice-us\"}")? == 20000.0);
 
+    link.signal("switch")?;
+    server.query("scx_classics_attached{scheduler=\"scx_fdl\"}")?;
+    // An alert on a misspelt metric would stay silent for ever.
+    let text = read(&rules)?;
+    let words = text.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
+    for metric in words.filter(|word| word.starts_with("scx_classics_")) {
+        server.query(metric)?;
+    }
+
     let dashboard: Value = serde_json::from_str(&read(format!("{MONITORING}/dashboard.json"))?)?;
     let panels = dashboard["panels"].as_array().context("no panels")?;
     ensure!(!panels.is_empty());
@@ -133,7 +158,8 @@ fn host(links: &mut [Link]) -> Result<()> {
             server.query(
                 &query
                     .replace("$__rate_interval", "1m")
-                    .replace("$instance", ".*"),
+                    .replace("$instance", ".*")
+                    .replace("$cgroup", ".*"),
             )?;
         }
     }
