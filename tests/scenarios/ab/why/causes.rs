@@ -17,7 +17,7 @@ pub fn scenarios() -> Vec<Scenario> {
         Scenario::full("why_starved", starved).on(Machine::cpus(2)),
         Scenario::full("why_behind_many_switches", many_switches),
         Scenario::full("why_nothing_wrong", nothing_wrong),
-        Scenario::full("why_under_bpfland", |g| upstream(g, "bpfland")).needs(&["scx_bpfland"]),
+        Scenario::full("why_under_a_foreign_scheduler", foreign).needs(&["scx_fifo"]),
     ];
     for (first, kind) in KINDS.into_iter().enumerate() {
         let with_later_ones = move |g: &mut Guest| {
@@ -118,7 +118,8 @@ fn check(g: &Guest, kinds: &[&str]) -> Result<()> {
     Ok(())
 }
 
-fn upstream(g: &mut Guest, name: &str) -> Result<()> {
+fn foreign(g: &mut Guest) -> Result<()> {
+    let name = "fifo";
     let scheduler = task().program(&format!("scx_{name}"), &[])?;
     crate::ab::await_scheduler(name)?;
     let loads = crate::ab::loads()?;
@@ -228,6 +229,7 @@ fn follow_advice(g: &mut Guest, kind: &str) -> Result<()> {
     task().cpu(0).apply_to_pid(0)?;
     let plant = match kind {
         "interrupts" => Plant::with_foreign_storms(),
+        "own" => Plant::with_a_pool(),
         _ => Plant::new(&[kind]),
     };
     task().cpus(0..g.cpus()).apply_to_pid(0)?;

@@ -125,6 +125,22 @@ impl Plant {
         })
     }
 
+    /// Two workers that sleep. Hogs with a CPU each would wait too seldom to have a p99.
+    pub fn with_a_pool() -> Result<Self> {
+        let mut plant = Self::new(&[])?;
+        let shape = Sleeper {
+            work: ms(1),
+            ..Sleeper::default()
+        };
+        plant.sleeper = Some(
+            task()
+                .cgroup(&plant.cgroups[0])
+                .count(2)
+                .sleeper_with(shape)?,
+        );
+        Ok(plant)
+    }
+
     /// The interrupts belong to another task, so the subject does not take them along if it moves.
     pub fn with_foreign_storms() -> Result<Self> {
         let beat = || ms(5) * (now().as_millis() as u32 / 5 + 1);

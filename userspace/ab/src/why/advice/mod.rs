@@ -303,10 +303,15 @@ impl Case<'_> {
             control(cpuset, "cpuset.cpus.effective").filter(|set| set == allowed.trim())?;
             self.trial_of(&[cpuset.into()], "cpuset.cpus", &list)
         };
-        through_cpuset().or(Some(words_of(&format!(
-            "taskset -a -p -c {list} {}",
-            scene.pid
-        ))))
+        let of_each_process = || {
+            let procs = control_file(self.subject.cgroup.as_ref()?, "cgroup.procs");
+            self.advisor.read(&procs)?.lines().nth(1)?;
+            let mut words = vec!["xargs".into(), "-a".into(), procs.to_str()?.into()];
+            words.extend(words_of(&format!("-n 1 taskset -a -p -c {list}")));
+            Some(words)
+        };
+        let of_one = words_of(&format!("taskset -a -p -c {list} {}", scene.pid));
+        through_cpuset().or_else(of_each_process).or(Some(of_one))
     }
 
     fn give_more_cpus(&self) -> Option<Remedy> {
