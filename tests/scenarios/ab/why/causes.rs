@@ -119,14 +119,8 @@ fn check(g: &Guest, kinds: &[&str]) -> Result<()> {
 }
 
 fn foreign(g: &mut Guest) -> Result<()> {
-    let name = "fifo";
-    let scheduler = task().program(&format!("scx_{name}"), &[])?;
-    crate::ab::await_scheduler(name)?;
-    let loads = crate::ab::loads()?;
-    check(g, &["behind", "realtime"])?;
-    ensure!(crate::ab::running()?.starts_with(name) && crate::ab::loads()? == loads);
-    drop(scheduler);
-    crate::ab::await_scheduler("kernel")
+    g.load("fifo", &[])?;
+    check(g, &["behind", "realtime"])
 }
 
 /// The next time at which the clock is `phase` into a tenth of a second.
