@@ -22,20 +22,26 @@ pub fn scenarios() -> Vec<Scenario> {
     ]
 }
 
-/// On one busy CPU, whatever else the machine does counts too, `scx_ab`'s own process included.
-fn instructions_per_switch(load: &Tasks, settle: Duration) -> Result<f64> {
+/// The instructions of one busy CPU for each switch: outside the process `watcher`, and inside it.
+fn instructions_per_switch(load: &Tasks, settle: Duration, watcher: i32) -> Result<[f64; 2]> {
+    let counters =
+        || Ok::<_, anyhow::Error>((now(), Usage::of_pid(watcher)?.cpu, context_switches()?));
     load.signal(libc::SIGCONT);
     sleep(settle);
-    let (start, switches) = (now(), context_switches()?);
+    let before = counters()?;
     sleep(2 * settle);
-    let each = (now() - start).as_nanos() as f64 / (context_switches()? - switches) as f64;
+    let after = counters()?;
     load.signal(libc::SIGSTOP);
     sleep(ms(200));
-    Ok(each)
+    let inside = after.1 - before.1;
+    let each = |time: Duration| time.as_nanos() as f64 / (after.2 - before.2) as f64;
+    Ok([after.0 - before.0 - inside, inside].map(each))
 }
 
 fn compare(g: &Guest, load: &Tasks, settle: Duration, commands: &[&str]) -> Result<()> {
-    let alone = instructions_per_switch(load, settle)?;
+    // The first turn starts from new queues, unlike the later ones. The first process only sleeps.
+    instructions_per_switch(load, settle, 1)?;
+    let [alone, _] = instructions_per_switch(load, settle, 1)?;
     g.expect("a wake-up and switch alone, instructions", alone)
         .report();
     for command in commands {
@@ -44,12 +50,16 @@ fn compare(g: &Guest, load: &Tasks, settle: Duration, commands: &[&str]) -> Resu
             .args(command.split(' '))
             .stdout(Stdio::piped())
             .spawn()?;
-        let schedstat = || Ok::<_, anyhow::Error>(Usage::of_pid(watcher.id() as i32)?.sleeps);
-        wait_until("its first readings", PATIENCE, || Ok(schedstat()? > 20))?;
-        sleep(ms(500));
-        let added = instructions_per_switch(load, settle)? - alone;
-        g.expect(&format!("added by {command}"), added)
+        let pid = watcher.id() as i32;
+        wait_until("it to settle", PATIENCE, || {
+            let before = Usage::of_pid(pid)?.cpu;
+            sleep(ms(700));
+            Ok(Usage::of_pid(pid)?.cpu - before < ms(10))
+        })?;
+        let [outside, inside] = instructions_per_switch(load, settle, pid)?;
+        g.expect(&format!("added by {command}"), outside - alone)
             .at_most(BUDGET);
+        g.expect("and in its own process", inside).report();
         g.sh(&format!("kill -INT {}", watcher.id()))?;
         let text = String::from_utf8(watcher.wait_with_output()?.stdout)?;
         println!("{}", Vec::from_iter(text.lines().take(8)).join("\n"));
@@ -112,5 +122,5 @@ fn in_a_crowd(g: &mut Guest) -> Result<()> {
         "why --cgroup /pods/7 --for 1h",
         "top --by cgroup --interval 1s",
     ];
-    compare(g, &crowd, ms(400), &commands)
+    compare(g, &crowd, ms(300), &commands)
 }

@@ -20,6 +20,11 @@
 #define IN_FULL_BELOW_TAIL 2
 #define MAX_WEIGHT	   256
 
+/* Beyond one explanation in each PACE_NS, and a burst of them, a CPU makes far fewer. */
+#define PACE_NS	       MSEC
+#define PACE_BURST     64
+#define HURRIED_WEIGHT 64
+
 /* Written by user space before loading. With neither set, subjects are made of cgroups. */
 const volatile u64 subject_comm[2];
 const volatile u32 subject_pid;
@@ -65,6 +70,7 @@ struct wait_sum {
 struct account {
 	u64 ran_ns;
 	u64 guessed; /* waits that were explained in part by guessing */
+	u64 paced_until;
 	struct wait_sum waits[NR_BUCKETS];
 	/* The longest wait of each side of the tally; user space clears @to and @from. */
 	struct ended_wait longest[2];
@@ -185,7 +191,7 @@ static __always_inline struct inquiry *open_inquiry(struct waiter *waiter, struc
 }
 
 /* How many waits this one stands for if it is to be explained, or else 0. */
-static __always_inline u64 draw_weight(u32 subject, u64 bucket, u64 seen, u64 now)
+static __always_inline u64 draw_weight(u32 subject, u64 bucket, u64 seen, u64 paced_until, u64 now)
 {
 	u64 index = subject - 1, weight;
 
@@ -194,6 +200,8 @@ static __always_inline u64 draw_weight(u32 subject, u64 bucket, u64 seen, u64 no
 		weight = seen < IN_FULL_BELOW_TAIL ? 1 : MAX_WEIGHT;
 	else
 		weight = min(1 + seen / IN_FULL, MAX_WEIGHT);
+	if (paced_until > now + PACE_BURST * PACE_NS && seen)
+		weight = max(weight, HURRIED_WEIGHT);
 	/* The clock's low digits are random enough, and cost no call. */
 	return (u32)(now * 0x9e3779b97f4a7c15 >> 32) % (u32)weight ? 0 : weight;
 }
@@ -210,7 +218,8 @@ static __always_inline bool count_subject_wait(struct waiter *waiter, struct tas
 
 	if (!account)
 		return false;
-	weight = draw_weight(waiter->subject, bucket, account->waits[bucket].count++, now);
+	weight = draw_weight(waiter->subject, bucket, account->waits[bucket].count++,
+			     account->paced_until, now);
 	account->waits[bucket].ns += ns;
 	longest = &account->longest[side & 1];
 	is_longest = ns > longest->to - longest->from;
@@ -223,6 +232,8 @@ static __always_inline bool count_subject_wait(struct waiter *waiter, struct tas
 		inquiry->bucket = bucket;
 		inquiry->weight = weight;
 		explain();
+		account->paced_until =
+			min(max(account->paced_until, now), now + PACE_BURST * PACE_NS) + PACE_NS;
 		account->guessed += inquiry->guessed;
 	}
 	return true;
