@@ -224,6 +224,7 @@ fn follow_advice(g: &mut Guest, kind: &str) -> Result<()> {
     let plant = match kind {
         "interrupts" => Plant::with_foreign_storms(),
         "own" => Plant::with_a_pool(),
+        "behind" => Plant::with_a_busy_server(),
         _ => Plant::new(&[kind]),
     };
     task().cpus(0..g.cpus()).apply_to_pid(0)?;

@@ -125,6 +125,13 @@ impl Plant {
         })
     }
 
+    /// The kernel lets a light sleeper pass a hog at once, more than 99 times in 100.
+    pub fn with_a_busy_server() -> Result<Self> {
+        let mut plant = Self::new(&["behind"])?;
+        plant.sleeper = Some(task().cgroup(&plant.cgroups[0]).duty_cycle(ms(2), ms(1))?);
+        Ok(plant)
+    }
+
     /// Two workers that sleep. Hogs with a CPU each would wait too seldom to have a p99.
     pub fn with_a_pool() -> Result<Self> {
         let mut plant = Self::new(&[])?;

@@ -123,7 +123,7 @@ pub fn why(args: &WhyArgs) -> Result<()> {
             "{} never waited",
             report.first.subject
         );
-        format!("{:.1}\n", report.first.quantile_us.unwrap_or_default())
+        format!("{:.3}\n", report.first.quantile_us.unwrap_or_default())
     } else if args.json {
         serde_json::to_string_pretty(&report)? + "\n"
     } else {
