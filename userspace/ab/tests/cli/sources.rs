@@ -16,7 +16,7 @@ fn readings(host: &Host, arm: usize) -> Vec<f64> {
     let value = |period: serde_json::Value| {
         period["values"]["primary"]
             .as_f64()
-            .expect(&period.to_string())
+            .unwrap_or_else(|| panic!("no reading in {period}"))
     };
     own.map(value).collect()
 }
