@@ -106,7 +106,7 @@ static __always_inline struct task_state *check_prev(const struct event *ev,
 	if (!t)
 		return NULL;
 	charge(ev, prev, t);
-	return cgroups_go_on(ev, prev, t) ? t : NULL;
+	return cgroups_go_on(ev, prev, t) || is_barely_protected(ev->cpu) ? t : NULL;
 }
 
 static __always_inline bool screen(const struct event *ev, struct task_struct *p)

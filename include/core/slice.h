@@ -169,6 +169,14 @@ static inline void shorten_slice(const struct event *ev, u64 ns)
 	time_slice_end(ev);
 }
 
+/* Whether a kick that was meant for its predecessor would end a protected turn that has just begun.
+ */
+static __always_inline bool is_barely_protected(const struct cpu_state *cpu)
+{
+	return unlikely(cpu->protected) && cpu->run_ns < MIN_SLICE_NS / 2 &&
+	       cpu->stop_cause != STOP_YIELDED;
+}
+
 /* In a dispatch: what is left of the running task's protected turn; 0 if there is none. */
 static __always_inline u64 protection_left(const struct event *ev)
 {
@@ -178,6 +186,8 @@ static __always_inline u64 protection_left(const struct event *ev)
 		return 0;
 	if (time_before(ev->now + MIN_SLICE_NS, cpu->slice_end) && cpu->stop_cause != STOP_YIELDED)
 		return cpu->slice_end - ev->now;
+	if (is_barely_protected(cpu))
+		return MIN_SLICE_NS;
 	cpu->protected = false;
 	return 0;
 }
