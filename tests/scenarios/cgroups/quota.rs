@@ -185,27 +185,23 @@ fn burst(g: &mut Guest) -> Result<()> {
 
 /// Tasks that no tick finds in user mode, or finds at all.
 fn sleepers_and_system_calls(g: &mut Guest) -> Result<()> {
-    let group = limited("sly", 0.05)?;
-    let member = task().cgroup(&group);
-    let workloads: [(&str, &dyn Fn() -> Result<Tasks>); 4] = [
-        ("short sleepers", &|| {
-            member.clone().count(40).duty_cycle(us(30), ms(1))
-        }),
-        ("a pipe pair", &|| member.pipe_pair()),
-        ("a yield loop", &|| member.yielder()),
-        ("forks", &|| {
-            member.make(Make {
-                steps: 100_000,
-                work: us(50),
-                device: None,
-            })
-        }),
-    ];
-    for (name, start) in workloads {
-        let _tasks = start()?;
+    let forks = Make {
+        steps: 100_000,
+        work: us(50),
+        device: None,
+    };
+    for name in ["short sleepers", "a pipe pair", "a yield loop", "forks"] {
+        // A new one each time: the exits of the last workload are a debt.
+        let group = limited("sly", 0.05)?;
+        let member = task().cgroup(&group);
+        let _tasks = match name {
+            "short sleepers" => member.count(40).duty_cycle(us(30), ms(1)),
+            "a pipe pair" => member.pipe_pair(),
+            "a yield loop" => member.yielder(),
+            _ => member.make(forks.clone()),
+        }?;
         sleep(ms(500));
-        g.expect(&format!("{name}, CPUs"), cpus_used(&[&group], secs(2))?[0])
-            .near(0.05, 0.01);
+        expect_cpus(g, name, cpus_used(&[&group], secs(2))?[0], 0.05);
     }
     Ok(())
 }

@@ -157,20 +157,11 @@ fn weights_and_quotas(g: &mut Guest) -> Result<()> {
     g.expect("under a quota of 20%", window.share(&limited))
         .near(20.0, 2.0);
 
-    let policy = g.scheduler()?.policy().to_owned();
-    if ["eevdf", "fdl"].contains(&policy.as_str()) {
-        g.expect(
-            "weight 1000 against 100",
-            window.share(&heavy) / window.share(&light),
-        )
-        .near(10.0, 2.0);
-    } else {
-        let report = g.run(&format!("scx_{policy}"), &["check"])?;
-        ensure!(
-            report.contains("cpu.weight") && report.contains("/heavy"),
-            "{report}"
-        );
-    }
+    g.expect(
+        "weight 1000 against 100",
+        window.share(&heavy) / window.share(&light),
+    )
+    .near(10.0, 2.0);
     for round in 0..50 {
         let passing = Cgroup::new("passing")?;
         task().cgroup(&passing).apply(&light)?;
