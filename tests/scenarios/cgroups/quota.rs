@@ -207,13 +207,13 @@ fn sleepers_and_system_calls(g: &mut Guest) -> Result<()> {
 }
 
 /// A write to tmpfs holds the file's lock throughout. A writer that is throttled in the middle
-/// would keep every other writer waiting until its next period.
+/// would keep every other writer waiting until its next period. Each write fits into the grace.
 fn no_lock_is_held(g: &mut Guest) -> Result<()> {
     let file = File::create("/tmp/contended")?;
     let group = Cgroup::new("writer")?;
     group.set_max(ms(5), ms(500))?;
     let _throttled = task().cpu(1).cgroup(&group).spawn(|_| {
-        let block = vec![1; 4 << 20];
+        let block = vec![1; 512 << 10];
         loop {
             file.write_all_at(&block, 0)?;
         }
