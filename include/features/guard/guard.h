@@ -178,7 +178,8 @@ __noinline int find_starving(s32 id, u64 now, struct waiter *waiter __arg_nonnul
 	if (!next)
 		return true;
 
-	if (!time_before(now, guard->rewind_at)) {
+	/* A bookmark hides the tasks that are released before it, so only a crowd is worth one. */
+	if (ev.cpu->nr_held < MAX_WAITER_SCAN / 2 || !time_before(now, guard->rewind_at)) {
 		guard->rewind_at = now + REWIND_PERIOD_NS;
 		guard->passed.address = 0;
 	}
