@@ -217,7 +217,7 @@ fn readme(g: &mut Guest) -> Result<()> {
         printed += &beside_systemd(g, line).context(line.to_owned())?;
     }
     print!("{printed}");
-    ensure!(printed.contains("-> 4321") && printed.contains("over 4 blocks"));
+    ensure!(printed.contains("-> 4321") && printed.contains("over 6 blocks"));
     ensure!(g.sh("scx_eevdf get --toml")?.contains("slice-us = 4321"));
     beside_systemd(g, "systemctl stop scx-classics@eevdf").map(drop)
 }
