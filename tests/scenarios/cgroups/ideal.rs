@@ -159,12 +159,15 @@ fn compare(g: &mut Guest, seed: u64) -> Result<()> {
     sleep(secs(1));
     let window = Window::open(&[])?;
     let used = cpus_used(&Vec::from_iter(&groups), secs(2))?;
-    let wanted: f64 = (0..tree.len())
-        .filter(|&i| tree[i].parent.is_none())
-        .map(|i| due[i])
-        .sum();
-    g.expect("idle, %", window.close()?.idle_pct())
-        .at_most(102.0 - 100.0 * wanted / cpus as f64);
+    let idle = window.close()?.idle_pct();
+    let free_hogs = |node: &Node| match &node.tenant {
+        Some((Tenant::Hogs(count), set)) if set.len() == cpus => *count,
+        _ => 0,
+    };
+    // With that many, a CPU can idle only while one of them is held.
+    if tree.iter().map(free_hogs).sum::<usize>() >= cpus {
+        g.expect("idle, %", idle).at_most(2.0);
+    }
     let error = |i: usize| 100.0 * (used[i] - due[i]).abs() / cpus as f64;
     let worst = (0..tree.len()).map(error).fold(0.0, f64::max);
     if worst > 2.0 {

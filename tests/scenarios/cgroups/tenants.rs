@@ -79,7 +79,8 @@ impl Tenant {
                 for barrier in vec![barrier; count] {
                     start_thread(move || {
                         loop {
-                            work(4 * TURN);
+                            // They leave the barrier one by one, which must not be most of a round.
+                            work(TURN * count.max(16) as u32 / 4);
                             barrier.wait();
                         }
                     });
