@@ -33,7 +33,7 @@ pub fn scenarios() -> Vec<Scenario> {
 fn one_cpu_guarantees(g: &mut Guest) -> Result<()> {
     let fdl = load(g, &["/a:guaranteed_shares=614", "/b:guaranteed_shares=307"])?;
     g.expect("load, s", fdl.load_time().as_secs_f64())
-        .at_most(2.0);
+        .at_most(crate::policies::max_load_s(g)?);
     let (a, b, heavy) = (Busy::new("a", 1)?, Busy::new("b", 1)?, Busy::heavy(g)?);
     sleep(ms(500));
     let [a, b, heavy] = cpus_over(secs(3), [&a.cgroup, &b.cgroup, &heavy.cgroup])?;

@@ -104,7 +104,7 @@ pub fn finishing_spread(g: &Guest, jobs: Builder) -> Result<f64> {
 fn schedules(g: &mut Guest, policy: &str) -> Result<()> {
     let scheduler = g.load(policy, &[])?;
     g.expect("loading, s", scheduler.load_time().as_secs_f64())
-        .at_most(2.0);
+        .at_most(crate::policies::max_load_s(g)?);
     for mode in [Mode::Fixed, Mode::Classic] {
         scheduler.run(&["set", "--mode", mode.name()])?;
         let hogs = task().count(2).recorder()?;

@@ -272,7 +272,7 @@ fn foreign(g: &mut Guest) -> Result<()> {
 fn footprint(g: &mut Guest) -> Result<()> {
     let scheduler = g.load(POLICY, &["--metrics-listen", "127.0.0.1:9815"])?;
     g.expect("load, s", scheduler.load_time().as_secs_f64())
-        .at_most(2.0);
+        .at_most(crate::policies::max_load_s(g)?);
     run("set --rule cgroup=/*:slice=1ms")?;
     sleep(secs(1));
 
