@@ -12,6 +12,12 @@
 /* The queues of held tasks. The kernel's own have the top bit set. */
 #define HELD_QUEUE(number) (RESERVED_QUEUES | (number))
 
+/*
+ * The turn of a task that starts although it is to be held. The clock was read before the dispatch,
+ * which may have been moving tasks, so MIN_SLICE_NS could be over before the task has begun.
+ */
+#define HELD_TURN_NS (100 * USEC)
+
 /* Set in a held task's key if it is meant to wait for long: see the guard. */
 #define HELD_FIRMLY 1
 

@@ -201,7 +201,7 @@ static __always_inline bool cgroups_start(const struct event *ev, struct task_st
 	if (unlikely(seat->index == SPARE_SEAT))
 		gate->spare_ledger = seat->ledger;
 	if (unlikely(!passed))
-		t->cgroups.turn_ns = MIN_SLICE_NS;
+		t->cgroups.turn_ns = HELD_TURN_NS;
 	owe_gate_dispatch(ev);
 	return passed;
 }

@@ -28,10 +28,10 @@
 #define HELP_AFTER_NS SEC_NS
 
 /*
- * A held task is meant to wait, so its turns are the shortest there are, and come this far apart.
+ * A held task is meant to wait, so its turns are HELD_TURN_NS, and come this far apart.
  * One that is held firmly gets the first at URGENT_WAIT_NS. The watchdog outranks both.
  */
-#define HELD_TURNS_APART_NS (5 * MSEC)
+#define HELD_TURNS_APART_NS (100 * HELD_TURN_NS)
 #define MAX_HELD_WAIT_NS    (15 * SEC_NS)
 
 /*

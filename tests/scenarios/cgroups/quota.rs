@@ -82,7 +82,7 @@ fn tiny_quota(g: &mut Guest) -> Result<()> {
     );
     sleep(secs(10));
     let window = measure(secs(50), &[&threads, &others])?;
-    // The quota, and a turn of 50 us and a switch for each thread every 10 s.
+    // The quota, and a turn of 100 us for each thread every 10 s.
     g.expect("200 threads, CPUs", window.share(&threads) / 100.0)
         .at_most(0.001 + 200.0 * 100e-6 / 10.0);
     g.expect("the other tasks, CPUs", window.share(&others) / 100.0)
