@@ -20,6 +20,7 @@ pub struct Place {
     pub cache: Option<u32>,
     /// The first CPU of its core.
     pub core: u32,
+    /// In any unit that all CPUs share.
     pub capacity: u32,
 }
 
@@ -73,12 +74,46 @@ pub fn survey(system: &Path) -> Result<Survey> {
             capacity: capacity.unwrap_or(FULL_CAPACITY),
         }
     };
+    let mut online = Vec::from_iter(online.iter().map(place));
+    rank_hybrid_cores(system, &mut online);
     Ok(Survey {
         nr_cpu_ids,
-        online: online.iter().map(place).collect(),
+        online,
         nohz_full: BTreeSet::from_iter(list(&system.join("cpu/nohz_full")).unwrap_or_default()),
         distances,
     })
+}
+
+/// On a hybrid Intel CPU with SMT the kernel leaves all capacities equal, and prefers cores by their
+/// highest performance. That becomes the capacity here. Other CPUs rank cores of one kind too, with
+/// numbers that are no measure of speed, so this takes cores of both kinds.
+fn rank_hybrid_cores(system: &Path, places: &mut [Place]) {
+    let has_cores =
+        |kind| list(&system.with_file_name(kind).join("cpus")).is_some_and(|cpus| !cpus.is_empty());
+    let is_ranked = places
+        .iter()
+        .any(|place| place.capacity != places[0].capacity);
+    if is_ranked || !has_cores("cpu_core") || !has_cores("cpu_atom") {
+        return;
+    }
+    let ranking = |(file, unknown): (&str, u32)| {
+        let rank = |place: &Place| {
+            let path = system.join(format!("cpu/cpu{}/{file}", place.id));
+            number(&path).filter(|&rank| rank != 0 && rank != unknown)
+        };
+        let ranks: Vec<u32> = places.iter().map(rank).collect::<Option<_>>()?;
+        ranks.iter().any(|&rank| rank != ranks[0]).then_some(ranks)
+    };
+    // Firmware that allows overclocking says 255. The kernel then asks the CPU, whose answer
+    // sysfs shows only as a frequency.
+    let sources = [
+        ("acpi_cppc/highest_perf", 255),
+        ("cpufreq/cpuinfo_max_freq", 0),
+    ];
+    let ranks = sources.into_iter().find_map(ranking).unwrap_or_default();
+    for (place, rank) in places.iter_mut().zip(ranks) {
+        place.capacity = rank;
+    }
 }
 
 /// Goes by who shares the cache, since its `id` file is often missing or -1.

@@ -11,10 +11,11 @@ fn machine(
     place: impl Fn(u32) -> [i32; 4],
     extra: &[(&str, &str)],
 ) -> Result<Topology> {
-    let root = tempfile::tempdir()?;
+    let devices = tempfile::tempdir()?;
+    let root = devices.path().join("system");
     let write = |path: &str, text: &str| {
-        fs::create_dir_all(root.path().join(path).parent().unwrap()).unwrap();
-        fs::write(root.path().join(path), format!("{text}\n")).unwrap();
+        fs::create_dir_all(root.join(path).parent().unwrap()).unwrap();
+        fs::write(root.join(path), format!("{text}\n")).unwrap();
     };
     let list = |cpus: Vec<&u32>| Vec::from_iter(cpus.iter().map(|c| c.to_string())).join(",");
     write("cpu/online", &list(online.iter().collect()));
@@ -41,7 +42,7 @@ fn machine(
         write(&format!("node/node{node}/cpulist"), &sharing(3));
     }
     extra.iter().for_each(|(path, text)| write(path, text));
-    Topology::read(root.path(), None)
+    Topology::read(&root, None)
 }
 
 fn cpu(topology: &Topology, id: u32) -> &Cpu {
@@ -78,6 +79,60 @@ fn holes_unknown_packages_and_missing_caches() {
     assert_eq!((t.nr_cpu_ids, &cpu(&t, 4).nearest), (64, &vec![9, 1]));
     assert_eq!([1, 4, 9].map(|id| cpu(&t, id).capacity), [1024, 1024, 256]);
     assert!(t.caches_guessed && t.asymmetric_capacity() && !t.smt_enabled());
+}
+
+/// The capacities of two large cores with SMT and two small ones, given each file's values by CPU.
+fn hybrid(small_cores: &str, files: &[(&str, &str)]) -> Vec<u32> {
+    let mut paths = vec![
+        ("../cpu_core/cpus".to_owned(), "0-3"),
+        ("../cpu_atom/cpus".to_owned(), small_cores),
+    ];
+    for (file, values) in files {
+        let values = values.split(' ').enumerate();
+        paths.extend(values.map(|(cpu, value)| (format!("cpu/cpu{cpu}/{file}"), value)));
+    }
+    let extra = Vec::from_iter(paths.iter().map(|(path, text)| (path.as_str(), *text)));
+    let place = |n: u32| [[0, 0, 1, 1, 2, 3][n as usize], 0, 0, 0];
+    let t = machine(&Vec::from_iter(0..6), place, &extra).unwrap();
+    (0..6).map(|id| cpu(&t, id).capacity).collect()
+}
+
+const PERFORMANCE: &str = "acpi_cppc/highest_perf";
+const FREQUENCIES: (&str, &str) = (
+    "cpufreq/cpuinfo_max_freq",
+    "5000000 5000000 5000000 5000000 3750000 3750000",
+);
+
+#[test]
+fn hybrid_cores_are_ranked_by_their_highest_performance() {
+    let files = [(PERFORMANCE, "64 64 63 63 38 38"), FREQUENCIES];
+    let expected = [1024, 1024, 1008, 1008, 608, 608];
+    assert_eq!(hybrid("4-5", &files), expected);
+    let equal = ("cpu_capacity", "1024 1024 1024 1024 1024 1024");
+    assert_eq!(hybrid("4-5", &[files[0], equal]), expected);
+}
+
+#[test]
+fn frequencies_rank_hybrid_cores_where_firmware_does_not() {
+    for useless in [
+        "255 255 255 255 255 255",
+        "255 255 255 255 38 38",
+        "40 40 40 40 40 40",
+        "64 64 64 64 0 0",
+        "64 64 64",
+    ] {
+        let capacities = hybrid("4-5", &[(PERFORMANCE, useless), FREQUENCIES]);
+        assert_eq!(capacities, [1024, 1024, 1024, 1024, 768, 768], "{useless}");
+    }
+    assert_eq!(hybrid("4-5", &[]), [1024; 6]);
+}
+
+#[test]
+fn ranks_yield_to_capacities_and_mean_nothing_among_cores_of_one_kind() {
+    let ranks = (PERFORMANCE, "236 236 201 201 166 166");
+    assert_eq!(hybrid("", &[ranks, FREQUENCIES]), [1024; 6]);
+    let capacities = ("cpu_capacity", "1024 1024 1024 1024 500 500");
+    assert_eq!(hybrid("4-5", &[ranks, capacities])[3..], [1024, 500, 500]);
 }
 
 #[test]
