@@ -6,14 +6,17 @@ KERNEL_SUITE=trixie-backports
 # For null_blk, the virtio devices and KVM. A kernel may have any of them built in.
 GUEST_MODULES='configfs|null_blk|failover|net_failover|virtio_net|virtio_blk|irqbypass|ccp|kvm|kvm-amd'
 
+# As in 6.18, or 7.3-rt for Debian's PREEMPT_RT flavour.
+KERNEL_SERIES='^[0-9]+\.[0-9]+(-rt)?$'
+
 # Point releases rotate, so a package is found by its series.
 unpack_kernel() {
-	local series=$1 folder=$2 names release packages module
+	local series=${1%-rt} flavour=${1#"${1%-rt}"} folder=$2 names release packages module
 	suite_update "$KERNEL_SUITE"
 	names=$(suite_apt "$KERNEL_SUITE" apt-cache pkgnames linux-)
-	release=$(sed -En "s/^linux-(image|binary-unsigned)-(${series//./\\.}(\.[0-9]+)?\+deb[0-9]+-$DEB_ARCH)$/\2/p" <<<"$names" |
+	release=$(sed -En "s/^linux-(image|binary-unsigned)-(${series//./\\.}(\.[0-9]+)?\+deb[0-9]+$flavour-$DEB_ARCH)$/\2/p" <<<"$names" |
 		sort -V | tail -n 1)
-	[[ -n $release ]] || die "Debian's $KERNEL_SUITE no longer has Linux $series. Choose another with --kernel."
+	[[ -n $release ]] || die "Debian's $KERNEL_SUITE no longer has Linux $1. Choose another with --kernel."
 	step "Fetching Linux $release"
 	if grep -qxF "linux-binary-unsigned-$release" <<<"$names"; then
 		packages=("linux-binary-unsigned-$release" "linux-base-$release" "linux-modules-$release")
@@ -68,7 +71,7 @@ unpack_source_6_12() {
 
 # kernel_name ARGUMENT: prints the series that the user named, or the full path of their own image.
 kernel_name() {
-	if [[ $1 =~ ^[0-9]+\.[0-9]+$ ]]; then
+	if [[ $1 =~ $KERNEL_SERIES ]]; then
 		echo "$1"
 	elif [[ -f $1 && -r $1 ]]; then
 		realpath -- "$1"
@@ -78,7 +81,7 @@ kernel_name() {
 }
 
 ensure_kernel() {
-	if [[ ! $1 =~ ^[0-9]+\.[0-9]+$ ]]; then
+	if [[ ! $1 =~ $KERNEL_SERIES ]]; then
 		die "'$1' is not a kernel series, such as 6.18"
 	elif [[ -d $CACHE/kernels/$1 ]]; then
 		return

@@ -1,6 +1,7 @@
 //! What every scheduler gets from the loader. One policy stands for all.
 
 mod handover;
+mod kernels;
 mod lifecycle;
 mod log;
 mod prometheus;
@@ -27,6 +28,7 @@ pub const CONTROL_SOCKET: &str = "/run/scx-classics/control";
 pub fn scenarios() -> Vec<Scenario> {
     let parts = [
         handover::scenarios(),
+        kernels::scenarios(),
         lifecycle::scenarios(),
         log::scenarios(),
         prometheus::scenarios(),

@@ -146,7 +146,7 @@ fn loading_args() -> [Arg; 6] {
         option(
             "kconfig",
             "FILE",
-            "The kernel's configuration, if /boot and /proc lack it",
+            "Kernel options for BPF that reads any; the five schedulers need none",
         ),
         option(
             "btf-custom-path",

@@ -9,9 +9,9 @@ use anyhow::{Result, anyhow};
 use libbpf_rs::{ErrorKind, MapCore, MapFlags};
 use log::{debug, info, warn};
 use scx_classics_host::{Attached, SchedExt, ops_name};
-use scx_utils::libbpf_clap_opts::LibbpfOpts;
 use scx_utils::{SCX_ECODE_ACT_RESTART, ScxExitKind};
 
+use crate::bpf::open::OpenOptions;
 use crate::bpf::publish::Publisher;
 use crate::bpf::skeleton::{Exit, Load, Loaded, Plan, c_text};
 use crate::claim::{self, Claim, Room};
@@ -41,7 +41,7 @@ pub struct Options {
     pub partial: bool,
     pub exit_dump_len: u32,
     pub watchdog_ms: u32,
-    pub libbpf: LibbpfOpts,
+    pub libbpf: OpenOptions,
     pub metrics: Option<SocketAddr>,
 }
 
@@ -51,7 +51,7 @@ impl Options {
         let hotplug_seq = SchedExt::read().hotplug_seq;
         Ok(Plan {
             topology: Topology::discover()?,
-            open_options: self.libbpf.clone().into_bpf_open_opts(),
+            libbpf: self.libbpf.clone(),
             name: ops_name(policy),
             timeout_ms: self.watchdog_ms,
             exit_dump_len: self.exit_dump_len,

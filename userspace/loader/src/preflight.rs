@@ -14,8 +14,8 @@ const CAP_BPF: u64 = 1 << 39;
 pub const NEEDS_PRIVILEGE: &str =
     "loading a scheduler needs root (or CAP_BPF and CAP_PERFMON); run it with sudo";
 
-/// Checks the system whose files are under `root`. `own_kconfig` says that `--kconfig` was given.
-pub fn check(root: &Path, own_kconfig: bool) -> Result<()> {
+/// Checks the system whose files are under `root`.
+pub fn check(root: &Path) -> Result<()> {
     let path = |absolute: &str| root.join(absolute.trim_start_matches('/'));
     let unsupported = |message: &str| Err(Status::Unsupported.because(message));
 
@@ -23,6 +23,15 @@ pub fn check(root: &Path, own_kconfig: bool) -> Result<()> {
         return unsupported(
             "this kernel has no sched_ext; boot Linux 6.12 or later built with \
              CONFIG_SCHED_CLASS_EXT=y",
+        );
+    }
+    // The tick cannot stand in for timers: an idle CPU has none to end a throttling, and a crowd's
+    // rescues would last a tick each, which outlasts the watchdog.
+    let version = kernel::read(path("/proc/sys/kernel/version")).unwrap_or_default();
+    if version.split(' ').any(|word| word == "PREEMPT_RT") {
+        return unsupported(
+            "this kernel is PREEMPT_RT, where BPF has no timers to bound a task's wait; boot one \
+             built without CONFIG_PREEMPT_RT",
         );
     }
     if kernel::read(path("/proc/self/status")).is_some_and(|status| !may_load_bpf(&status)) {
@@ -43,14 +52,6 @@ pub fn check(root: &Path, own_kconfig: bool) -> Result<()> {
              it, and isolate them with a cpuset partition instead"
         ));
     }
-    let release = kernel::read(path("/proc/sys/kernel/osrelease")).unwrap_or_default();
-    let config = format!("/boot/config-{release}");
-    if !own_kconfig && !path(&config).exists() && !path("/proc/config.gz").exists() {
-        return unsupported(&format!(
-            "the kernel's configuration is in neither {config} nor /proc/config.gz; put it \
-             there, or name it with --kconfig FILE"
-        ));
-    }
     Ok(())
 }
 
@@ -68,18 +69,17 @@ mod tests {
 
     use super::*;
 
-    const HEALTHY: [(&str, &str); 7] = [
+    const HEALTHY: [(&str, &str); 6] = [
         ("sys/kernel/sched_ext/state", "disabled\n"),
         ("sys/kernel/btf/vmlinux", ""),
         ("sys/devices/system/cpu/isolated", "\n"),
         ("proc/self/status", "Name:\tx\nCapEff:\t000000c000000000\n"),
         ("proc/sys/kernel/ftrace_enabled", "1\n"),
-        ("proc/sys/kernel/osrelease", "6.18.0\n"),
-        ("boot/config-6.18.0", ""),
+        ("proc/sys/kernel/version", "#1 SMP PREEMPT_DYNAMIC Debian\n"),
     ];
 
     /// Checks a healthy system in which `file` has other contents, or is missing.
-    fn check_with(file: &str, contents: Option<&str>, own_kconfig: bool) -> Result<()> {
+    fn check_with(file: &str, contents: Option<&str>) -> Result<()> {
         let root = tempfile::tempdir().unwrap();
         for (name, healthy) in HEALTHY {
             let changed = !file.is_empty() && name.contains(file);
@@ -89,23 +89,23 @@ mod tests {
                 fs::write(path, text).unwrap();
             }
         }
-        check(root.path(), own_kconfig)
+        check(root.path())
     }
 
     #[test]
     fn each_fault_gives_one_line_with_its_cure() {
-        check_with("", None, false).unwrap();
-        check_with("boot", None, true).unwrap();
+        check_with("", None).unwrap();
+        let real_time = Some("#1 SMP PREEMPT_RT Debian\n");
         let only_bpf = Some("CapEff:\t0000008000000000\n");
         for (file, contents, status, cure) in [
             ("sched_ext", None, Status::Unsupported, "SCHED_CLASS_EXT"),
             ("btf", None, Status::Unsupported, "DEBUG_INFO_BTF"),
             ("ftrace", None, Status::Unsupported, "FUNCTION_TRACER"),
             ("isolated", Some("2-3\n"), Status::Unsupported, "cpuset"),
-            ("boot", None, Status::Unsupported, "--kconfig"),
+            ("version", real_time, Status::Unsupported, "PREEMPT_RT"),
             ("self/status", only_bpf, Status::NoPrivilege, "sudo"),
         ] {
-            let error = check_with(file, contents, false).unwrap_err();
+            let error = check_with(file, contents).unwrap_err();
             let message = error.to_string();
             assert_eq!(Status::of(&error), status, "{message}");
             assert!(

@@ -1,5 +1,6 @@
 //! Everything that touches the BPF object.
 
+pub mod open;
 pub mod publish;
 pub mod skeleton;
 pub mod syscall_exit;

@@ -6,6 +6,7 @@ use libbpf_rs::libbpf_sys::{bpf_map__set_autoattach, bpf_object_open_opts};
 use libbpf_rs::{AsRawLibbpf, Link, Object, OpenObject};
 use scx_utils::compat;
 
+use super::open::OpenOptions;
 use super::syscall_exit;
 use crate::topology::Topology;
 use crate::{kernel, sys};
@@ -51,8 +52,7 @@ pub fn c_text(bytes: impl IntoIterator<Item = u8>) -> String {
 #[derive(Debug)]
 pub struct Plan {
     pub(crate) topology: Topology,
-    /// For libbpf.
-    pub open_options: Option<bpf_object_open_opts>,
+    pub(crate) libbpf: OpenOptions,
     /// `ops.name`
     pub name: String,
     /// `ops.timeout_ms`
@@ -65,6 +65,11 @@ pub struct Plan {
 }
 
 impl Plan {
+    /// For libbpf, and valid while this plan lives.
+    pub fn open_options(&self) -> Option<bpf_object_open_opts> {
+        Some(self.libbpf.raw())
+    }
+
     /// `ops.flags`. A flag that this kernel lacks reads as 0.
     pub fn flags(&self) -> u64 {
         let mut flags = *compat::SCX_OPS_ENQ_LAST
@@ -182,7 +187,7 @@ macro_rules! main {
                 // A skeleton borrows room for one pointer, and frees the object that it points to.
                 let storage = Box::leak(Box::new_uninit());
                 let builder = BpfSkelBuilder::default();
-                let mut skel = scx_ops_open!(builder, storage, classic_ops, plan.open_options)?;
+                let mut skel = scx_ops_open!(builder, storage, classic_ops, plan.open_options())?;
 
                 let ops = skel.struct_ops.classic_ops_mut();
                 ops.name.fill(0);

@@ -49,7 +49,7 @@ pub fn run(program: &Program, matches: &ArgMatches) -> Result<()> {
         ))?;
     }
 
-    preflight::check(root, options.libbpf.kconfig.is_some())?;
+    preflight::check(root)?;
     lifecycle::verify(program.load, &options.plan(schema.policy.name)?)?;
     let conclusion = match json {
         true => format!("{report:#}\n"),

@@ -1,6 +1,5 @@
 //! The default command: load the scheduler, and serve it until it stops.
 
-use std::fs::File;
 use std::io::ErrorKind;
 use std::net::{SocketAddr, TcpListener};
 use std::path::Path;
@@ -14,9 +13,9 @@ use log::warn;
 use scx_classics_host::Attached;
 use scx_classics_host::control::SOCKET;
 use scx_classics_host::server::SocketFile;
-use scx_utils::libbpf_clap_opts::LibbpfOpts;
 
 use super::{Program, survey};
+use crate::bpf::open::OpenOptions;
 use crate::cgroups::{self, Resolver};
 use crate::claim::{Claim, Room};
 use crate::exit::invalid;
@@ -44,23 +43,13 @@ pub fn options(matches: &ArgMatches) -> Result<Options> {
             }
         },
     };
-    let readable = |name: &str| -> Result<Option<String>> {
-        let path = matches.get_one::<String>(name);
-        if let Some((path, Err(error))) = path.map(|path| (path, File::open(path))) {
-            return Err(invalid(format!("--{name}: cannot read {path}: {error}")));
-        }
-        Ok(path.cloned())
-    };
+    let path = |flag| matches.get_one::<String>(flag).map(String::as_str);
     Ok(Options {
         partial: matches.get_flag("partial"),
         exit_dump_len: matches.get_one("exit-dump-len").copied().unwrap_or(0),
         watchdog_ms,
         metrics: matches.get_one("metrics-listen").copied(),
-        libbpf: LibbpfOpts {
-            kconfig: readable("kconfig")?,
-            btf_custom_path: readable("btf-custom-path")?,
-            ..LibbpfOpts::default()
-        },
+        libbpf: OpenOptions::new(path("kconfig"), path("btf-custom-path"))?,
     })
 }
 
@@ -77,7 +66,7 @@ pub fn run(program: &Program, matches: &ArgMatches) -> Result<()> {
     let topology = Topology::discover()?;
     let machine = Machine::new(&topology);
     let tuner = Tuner::new(schema.clone(), extension, machine, layers, resolver)?;
-    preflight::check(Path::new("/"), options.libbpf.kconfig.is_some())?;
+    preflight::check(Path::new("/"))?;
 
     let orders = Orders::open()?;
     logging::move_to_thread()?;
