@@ -67,7 +67,9 @@ pub const RULE_KEYS: &[RuleKey] = &[
     RuleKey::duration("deadline_wakeup", 0..=SEC,
         "The same after a wake-up; from 50us to deadline_rr"),
     RuleKey::integer("guaranteed_shares", 0..=1 << 20,
-        "Bandwidth, 1024 to a CPU. Below a guaranteed cgroup, a claim on that one's bandwidth"),
+        "Bandwidth, 1024 to a CPU. Below a guaranteed cgroup, a claim on that one's bandwidth. \
+         `request` is a pod's CPU request")
+        .or_word("request"),
 ];
 
 /// Refuses deadlines that are too short to keep, or that contradict one another.

@@ -44,7 +44,7 @@ pub enum Cli {
     /// Show run-queue waits and run lengths live, under any scheduler
     Top(TopArgs),
     /// Say what a service waits for when it waits for a CPU, and what to try
-    Why(WhyArgs),
+    Why(Box<WhyArgs>),
 }
 
 #[derive(Args)]

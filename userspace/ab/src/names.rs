@@ -8,6 +8,7 @@ use std::fs;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
+use scx_classics_host::pods::{self, container_id, pod_uid};
 use serde_json::Value;
 
 use crate::host;
@@ -75,27 +76,11 @@ impl Names {
 
     fn look_up(&mut self, id: &str) -> Option<String> {
         if !self.known.contains_key(id) && self.read_at.is_none_or(|at| at.elapsed() > STALE) {
-            let names = docker().chain(podman()).chain(kubernetes());
+            let names = docker().chain(podman()).chain(pods::Names::read().0);
             (self.known, self.read_at) = (names.collect(), Some(Instant::now()));
         }
         self.known.get(id).cloned()
     }
-}
-
-fn is_hex(text: &str, length: usize) -> bool {
-    text.len() == length && text.bytes().all(|byte| byte.is_ascii_hexdigit())
-}
-
-/// From `ID`, `docker-ID.scope`, `cri-containerd-ID.scope` and their like.
-fn container_id(level: &str) -> Option<&str> {
-    let last = level.trim_end_matches(".scope").rsplit(['-', ':']).next()?;
-    is_hex(last, 64).then_some(last)
-}
-
-/// From `podUID` or `kubepods-burstable-podUID.slice`. A static pod's uid has no dashes.
-fn pod_uid(level: &str) -> Option<String> {
-    let (_, uid) = level.trim_end_matches(".slice").rsplit_once("pod")?;
-    is_hex(&uid.replace(['-', '_'], ""), 32).then(|| uid.replace('_', "-"))
 }
 
 /// From `lxc.payload.NAME`, `machine-NAME.scope` or libvirt's `machine-qemu\x2d1\x2dNAME.scope`.
@@ -117,23 +102,6 @@ fn file_names(dir: &str) -> impl Iterator<Item = String> + use<> {
 
 fn json(file: &str) -> Option<Value> {
     serde_json::from_slice(&fs::read(host::path(file)).ok()?).ok()
-}
-
-/// The kubelet names its logs `NAMESPACE_POD_UID` and `POD_NAMESPACE_CONTAINER-ID.log`.
-fn kubernetes() -> impl Iterator<Item = (String, String)> {
-    fn three(name: &str) -> Option<[&str; 3]> {
-        Vec::from_iter(name.split('_')).try_into().ok()
-    }
-    let pods = file_names("/var/log/pods").filter_map(|name| {
-        let [namespace, pod, uid] = three(&name)?;
-        Some((uid.into(), format!("{namespace}/{pod}")))
-    });
-    let containers = file_names("/var/log/containers").filter_map(|name| {
-        let (name, id) = name.strip_suffix(".log")?.rsplit_once('-')?;
-        let [pod, namespace, container] = three(name)?;
-        Some((id.into(), format!("{namespace}/{pod}/{container}")))
-    });
-    pods.chain(containers)
 }
 
 fn docker() -> impl Iterator<Item = (String, String)> {

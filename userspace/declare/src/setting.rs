@@ -203,9 +203,22 @@ pub struct RuleKey {
     pub max: i64,
     /// The choice, and its word, without which the key does nothing.
     pub needs: Option<(&'static str, &'static str)>,
+    /// A word that it takes in place of a number. Its value is [`RuleKey::WORD`].
+    pub word: Option<&'static str>,
 }
 
 impl RuleKey {
+    /// The value of a key that is set to its [`word`](Self::word).
+    pub const WORD: i64 = i64::MIN;
+
+    /// Also accepts `word`, for a number that the policy works out itself.
+    pub const fn or_word(self, word: &'static str) -> Self {
+        Self {
+            word: Some(word),
+            ..self
+        }
+    }
+
     /// Has the loader warn of a rule with this key unless `setting` is `word`.
     pub const fn needs(self, setting: &'static str, word: &'static str) -> Self {
         Self {
@@ -239,6 +252,7 @@ impl RuleKey {
             min: *range.start(),
             max: *range.end(),
             needs: None,
+            word: None,
         }
     }
 

@@ -1,9 +1,10 @@
 //! What the programs share: the kernel's word on which scheduler runs, the way to control one of
-//! ours, and small servers with bounds on their clients.
+//! ours, the names of pods, and small servers with bounds on their clients.
 
 pub mod control;
 pub mod marker;
 pub mod metrics;
+pub mod pods;
 mod sched_ext;
 pub mod server;
 

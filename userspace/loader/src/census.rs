@@ -43,7 +43,7 @@ fn count(effective: &Effective, matches: &Matches) -> Vec<usize> {
             },
             Matcher::Uid(uid) => index.uids.insert(*uid, position),
             Matcher::Pid(pid) => index.pids.insert(*pid, position),
-            Matcher::Cgroup(_) | Matcher::Unit(_) => None,
+            Matcher::Cgroup(_) | Matcher::Unit(_) | Matcher::Pod(_) => None,
         };
     }
     let mut counts = vec![0; effective.rules.len()];

@@ -10,6 +10,7 @@ use std::sync::Arc;
 
 use nix::sys::inotify::WatchDescriptor;
 use scx_classics_declare::limits::MAX_RULE_CGROUPS;
+use scx_classics_host::pods::{self, POD_LOGS, Place};
 
 use crate::matches::{Cgroup, Matches};
 use crate::settings::{Effective, Matcher};
@@ -49,6 +50,7 @@ impl Resolver {
         let stale = std::mem::take(&mut self.watches);
         let mut matches = Matches::default();
         let mut listings = Listings::new();
+        let mut pods = None;
         let mut root = self.root.clone();
         let mut room = MAX_RULE_CGROUPS;
 
@@ -57,13 +59,17 @@ impl Resolver {
                 continue;
             }
             root = root.or_else(mount_point);
-            let mut found = match &root {
-                Some(root) => {
-                    self.expand(root, &rule.matcher, &mut listings, &mut matches.warnings)
+            let warnings = &mut matches.warnings;
+            let mut found = match (&root, &rule.matcher) {
+                (Some(root), Matcher::Pod(glob)) => {
+                    let all = pods.get_or_insert_with(|| self.pods(root, warnings)).iter();
+                    let named = all.filter(|(name, _)| glob.matches(name));
+                    named.map(|(_, cgroup)| cgroup.clone()).collect()
                 }
-                None => {
+                (Some(root), matcher) => self.expand(root, matcher, &mut listings, warnings),
+                (None, _) => {
                     let warning = "cgroup2 is not mounted, so cgroup rules match nothing";
-                    matches.warnings.insert(warning.into());
+                    warnings.insert(warning.into());
                     Vec::new()
                 }
             };
@@ -135,11 +141,40 @@ impl Resolver {
             _ => reached.clear(),
         }
         reached.sort_by_key(|&(_, id)| id);
-        let cgroup = |(path, id): (PathBuf, u64)| Cgroup {
-            id,
-            path: format!("/{}", path.strip_prefix(root).unwrap_or(&path).display()),
-        };
-        reached.into_iter().map(cgroup).collect()
+        reached.iter().map(|entry| cgroup(root, entry)).collect()
+    }
+
+    /// The pods whose names are known, oldest first.
+    fn pods(&mut self, root: &Path, warnings: &mut BTreeSet<String>) -> Vec<(String, Cgroup)> {
+        let owner = |path: &Path| fs::metadata(path).ok().map(|metadata| metadata.uid());
+        let (mut found, mut pending) = (Vec::new(), vec![root.to_owned()]);
+        while let Some(parent) = pending.pop() {
+            warnings.extend(self.watch(&parent));
+            for child in children(&parent) {
+                let cgroup = cgroup(root, &child);
+                match Place::of(&cgroup.path) {
+                    Place::Pod(uid) => found.push((uid, cgroup)),
+                    // Whoever has been given a cgroup could make up pods in it.
+                    Place::Above if owner(&child.0) == owner(root) => pending.push(child.0),
+                    _ => {}
+                }
+            }
+        }
+        found.sort_by_key(|(_, cgroup)| cgroup.id);
+
+        // If the kubelet has yet to make this folder, its first pod's cgroup brings us back here.
+        let logs = scx_classics_host::path(POD_LOGS);
+        warnings.extend(self.watch(&logs));
+        if let (Err(error), [_, ..]) = (fs::read_dir(&logs), &found[..]) {
+            warnings.insert(format!(
+                "pod rules match nothing, since the pods' names are in {} ({error}); mount or link \
+                 the kubelet's podLogsDir there",
+                logs.display()
+            ));
+        }
+        let names = pods::pod_names();
+        let named = |(uid, cgroup)| Some((names.get::<String>(&uid)?.clone(), cgroup));
+        found.into_iter().filter_map(named).collect()
     }
 
     /// Returns a warning if it cannot.
@@ -156,6 +191,11 @@ impl Resolver {
             )),
         }
     }
+}
+
+fn cgroup(root: &Path, (path, id): &(PathBuf, u64)) -> Cgroup {
+    let path = format!("/{}", path.strip_prefix(root).unwrap_or(path).display());
+    Cgroup { id: *id, path }
 }
 
 /// The directories in `parent`, with their inode numbers. None, if it has just been removed.

@@ -124,7 +124,7 @@ fn set_command(schema: &Schema) -> Command {
         )
 }
 
-fn loading_args() -> [Arg; 6] {
+fn loading_args() -> [Arg; 7] {
     [
         flag(
             "replace",
@@ -136,6 +136,11 @@ fn loading_args() -> [Arg; 6] {
             "Read settings from this TOML file, and again on SIGHUP; flags win",
         )
         .value_parser(value_parser!(PathBuf)),
+        flag(
+            "watch-config",
+            "Also read it again whenever it changes, as a ConfigMap does",
+        )
+        .requires("config"),
         flag("partial", "Schedule only tasks whose policy is SCHED_EXT"),
         option(
             "exit-dump-len",
@@ -195,8 +200,8 @@ fn interval(text: &str) -> Result<Duration, String> {
 
 fn setting_args(schema: &Schema) -> Vec<Arg> {
     let keys = schema.policy.rule_keys;
-    let mut help = "Give some tasks their own values. MATCH is cgroup=GLOB, unit=NAME, comm=NAME, \
-                    comm=START*, uid=N or pid=N. Of the deepest cgroup, the longest name, the user \
+    let mut help = "Give some tasks their own values. MATCH is cgroup=GLOB, unit=NAME, \
+                    pod=NAMESPACE/NAME, comm=NAME, comm=START*, uid=N or pid=N. Of the deepest cgroup, the longest name, the user \
                     and the process, the one whose rule comes first applies. Keys:"
         .to_owned();
     for key in keys {

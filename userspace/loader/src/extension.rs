@@ -48,7 +48,7 @@ pub struct Situation<'a> {
 pub struct CgroupRule {
     /// As `--drop-rule` takes it.
     pub matcher: String,
-    /// A glob for each level below the root. None for a unit, whose place only root can choose.
+    /// A glob for each level below the root. None for a unit or a pod, whose place only root can choose.
     pub levels: Vec<String>,
     /// The keys that it sets; durations are in nanoseconds.
     pub values: BTreeMap<&'static str, i64>,

@@ -12,6 +12,7 @@ mod cgroups;
 mod claim;
 mod cli;
 mod commands;
+mod config_watch;
 mod control;
 mod ejections;
 mod exit;

@@ -2,10 +2,11 @@
 
 mod attributes;
 mod plan;
+mod requests;
 mod slots;
 mod sources;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
 use std::thread;
@@ -46,6 +47,8 @@ struct State {
     /// The shares that all CPUs together can guarantee.
     capacity: u64,
     plan: Plan,
+    /// What asks for a CPU request on behalf of a cgroup that is no pod.
+    not_pods: BTreeSet<String>,
     slots: Slots,
     /// The plan rests on a `cpu.weight`, or has not reached BPF.
     unsettled: bool,
@@ -64,8 +67,17 @@ impl State {
         let mut configured = tree.configured(&self.rules, &self.tags);
         // The watcher may not have caught up with the setting.
         configured.retain(|c| self.user_xattrs || !c.source.starts_with(attributes::USER));
-        self.plan = Plan::new(&configured, |id| self.slots.holds(id), MAX_RULE_CGROUPS);
         self.unsettled = false;
+        self.not_pods.clear();
+        for cgroup in configured.iter_mut().filter(|c| c.terms.by_request) {
+            let request = tree.request(&cgroup.path);
+            self.not_pods
+                .extend(request.is_none().then(|| cgroup.source.clone()));
+            // A pod can be resized.
+            self.unsettled |= request.is_some();
+            (cgroup.terms.shares, cgroup.terms.by_request) = (request.unwrap_or(0), false);
+        }
+        self.plan = Plan::new(&configured, |id| self.slots.holds(id), MAX_RULE_CGROUPS);
         for bucket in self
             .plan
             .buckets
@@ -90,6 +102,12 @@ impl State {
             ))
         });
         let mut warnings = Vec::from_iter(refused.take(MAX_REFUSALS));
+        warnings.extend(self.not_pods.iter().map(|source| {
+            format!(
+                "{source} has guaranteed_shares=request for a cgroup that is no pod, which gets no \
+                 guarantee; match with pod=NAMESPACE/NAME, or give a number"
+            )
+        }));
         if self.plan.committed_shares() > self.capacity {
             warnings.push(format!(
                 "the guarantees are overcommitted: the CPUs can promise {} shares in all, so \

@@ -3,6 +3,8 @@
 use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
 
+use scx_classics_declare::RuleKey;
+
 /// The most buckets at once. src/bpf/types.h has the same number.
 pub const MAX_BUCKETS: usize = 1024;
 
@@ -15,16 +17,20 @@ pub struct Terms {
     pub rr_ns: u64,
     pub wakeup_ns: u64,
     pub shares: u64,
+    /// `shares` is to be the pod's CPU request.
+    pub by_request: bool,
 }
 
 impl Terms {
     /// Asks `value` for each rule key.
     pub fn from_keys(value: impl Fn(&str) -> Option<i64>) -> Self {
-        let value = |key| value(key).map_or(0, i64::unsigned_abs);
+        let by_request = value("guaranteed_shares") == Some(RuleKey::WORD);
+        let value = |key| value(key).map_or(0, |value| value.max(0).unsigned_abs());
         Self {
             rr_ns: value("deadline_rr"),
             wakeup_ns: value("deadline_wakeup"),
             shares: value("guaranteed_shares"),
+            by_request,
         }
     }
 
@@ -208,6 +214,7 @@ mod tests {
             rr_ns,
             wakeup_ns,
             shares,
+            by_request: false,
         }
     }
 

@@ -6,12 +6,18 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use scx_classics_loader::extension::CgroupRule;
+use scx_classics_loader::host::pods::Place;
 
 use super::attributes::{Tags, directory};
 use super::plan::{Configured, Delegation, Terms, UNIT};
+use super::requests;
 
 /// The weight that the kernel gives a cgroup under `cpu.idle`, as shares.
 const IDLE_SHARES: u64 = 3;
+
+fn number(file: &Path) -> Option<u64> {
+    fs::read_to_string(file).ok()?.trim().parse().ok()
+}
 
 /// The cgroup file system, mounted at `root`.
 pub struct Tree<'a> {
@@ -56,13 +62,7 @@ impl<'a> Tree<'a> {
     /// `cpu.weight` as shares. It counts only where root chose it.
     pub fn weight(&mut self, cgroup: &Path) -> u64 {
         let directory = directory(self.root, cgroup);
-        let number = |file| {
-            fs::read_to_string(directory.join(file))
-                .ok()?
-                .trim()
-                .parse::<u64>()
-                .ok()
-        };
+        let number = |file| number(&directory.join(file));
         if number("cpu.idle") == Some(1) {
             return IDLE_SHARES;
         }
@@ -71,6 +71,21 @@ impl<'a> Tree<'a> {
             Some(parent) if self.is_open(parent) => shares.min(UNIT),
             _ => shares,
         }
+    }
+
+    /// The CPU request of the pod whose cgroup this is, as shares. `None` if it is no pod's.
+    pub fn request(&mut self, cgroup: &Path) -> Option<u64> {
+        let is_pod = matches!(Place::of(&cgroup.to_string_lossy()), Place::Pod(_));
+        let pod = directory(self.root, cgroup);
+        // One that has just gone is no cause for a warning.
+        if !is_pod || (self.is_open(cgroup.parent()?) && pod.exists()) {
+            return None;
+        }
+        let weight = |directory: &Path| number(&directory.join("cpu.weight"));
+        let entries = fs::read_dir(&pod).into_iter().flatten().flatten();
+        let children = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
+        let containers = Vec::from_iter(children.filter_map(|entry| weight(&entry.path())));
+        Some(weight(&pod).map_or(0, |pod| requests::shares(pod, &containers)))
     }
 
     pub fn configured(&mut self, rules: &[CgroupRule], tags: &Tags) -> Vec<Configured> {

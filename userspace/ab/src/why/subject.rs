@@ -1,6 +1,8 @@
 //! Whose waits are explained.
 
+use std::cell::RefCell;
 use std::cmp::Reverse;
+use std::collections::HashMap;
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -8,6 +10,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use glob::{MatchOptions, Pattern};
+use scx_classics_host::pods::{self, Place};
 
 use crate::host;
 use crate::names::Names;
@@ -27,6 +30,9 @@ pub struct SubjectArgs {
     /// The tasks of a systemd unit, or of all that match
     #[arg(long, value_name = "NAME", value_parser = unit_glob)]
     unit: Option<Pattern>,
+    /// The tasks of a Kubernetes pod, or of all that match, as in 'prod/api-*'
+    #[arg(long, value_name = "NAMESPACE/NAME")]
+    pod: Option<pods::Glob>,
     /// The threads of this name, and all threads of the processes of this name
     #[arg(long, value_name = "NAME", value_parser = comm)]
     comm: Option<Comm>,
@@ -101,6 +107,8 @@ impl SubjectArgs {
                 glob.matches(&path.file_name().unwrap_or_default().to_string_lossy())
             };
             return of_cgroups("unit", text, fits).map(Some);
+        } else if let Some(glob) = self.pod.clone() {
+            return of_cgroups("pod", glob.to_string(), in_pods(glob)).map(Some);
         } else {
             return Ok(None);
         };
@@ -113,9 +121,24 @@ impl SubjectArgs {
     }
 }
 
+/// A new pod gets its name only after its cgroup, so those of its containers count too.
+fn in_pods(glob: pods::Glob) -> impl Fn(&Path) -> bool {
+    let known = RefCell::new(HashMap::new());
+    move |path| {
+        Place::of(&path.to_string_lossy()).uid().is_some_and(|uid| {
+            let mut names = known.borrow_mut();
+            if !names.contains_key(uid) {
+                *names = pods::pod_names();
+            }
+            names.get(uid).is_some_and(|name| glob.matches(name))
+        })
+    }
+}
+
 /// All that match are one subject, as the replicas of a service are.
 fn of_cgroups(what: &str, glob: String, fits: impl Fn(&Path) -> bool + 'static) -> Result<Choice> {
-    let matches = Vec::from_iter(Cgroups::walk().into_values().filter(|path| fits(path)));
+    let is_outermost = |path: &PathBuf| fits(path) && !path.parent().is_some_and(&fits);
+    let matches = Vec::from_iter(Cgroups::walk().into_values().filter(is_outermost));
     ensure!(
         !matches.is_empty(),
         "no {what} under {} matches {glob}; `scx_ab top --by cgroup --json` lists those at work",

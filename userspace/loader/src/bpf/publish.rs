@@ -182,7 +182,7 @@ fn index(effective: &Effective, matches: &Matches) -> Index {
             },
             Matcher::Uid(uid) => add(SubjectKind::Uid, &u64::from(*uid).to_ne_bytes()),
             Matcher::Pid(pid) => add(SubjectKind::Pid, &u64::from(*pid).to_ne_bytes()),
-            Matcher::Cgroup(_) | Matcher::Unit(_) => {
+            Matcher::Cgroup(_) | Matcher::Unit(_) | Matcher::Pod(_) => {
                 for cgroup in matches.by_rule.get(&position).into_iter().flatten() {
                     add(SubjectKind::Cgroup, &cgroup.id.to_ne_bytes());
                 }

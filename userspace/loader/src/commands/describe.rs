@@ -24,11 +24,17 @@ pub fn run(schema: &Schema) -> Result<()> {
         entry["worth_tuning"] = setting.worth_tuning.into();
         entry
     });
-    let keys = schema.policy.rule_keys.iter();
+    let keys = schema.policy.rule_keys.iter().map(|key| {
+        let mut entry = values(key.name, key.kind, key.min, key.max);
+        if let Some(word) = key.word {
+            entry["words"] = json!([word]);
+        }
+        entry
+    });
     let description = json!({
         "scheduler": schema.program(),
         "settings": Value::from_iter(settings),
-        "rule_keys": Value::from_iter(keys.map(|key| values(key.name, key.kind, key.min, key.max))),
+        "rule_keys": Value::from_iter(keys),
     });
     output::to_stdout(&format!("{description:#}\n")).map(drop)
 }

@@ -2,7 +2,7 @@
 
 use std::io::ErrorKind;
 use std::net::{SocketAddr, TcpListener};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 use std::{env, thread};
@@ -18,6 +18,7 @@ use super::{Program, survey};
 use crate::bpf::open::OpenOptions;
 use crate::cgroups::{self, Resolver};
 use crate::claim::{Claim, Room};
+use crate::config_watch::ConfigWatch;
 use crate::exit::invalid;
 use crate::housekeeper::Housekeeper;
 use crate::lifecycle::{Lifecycle, MAX_WATCHDOG_MS, Options};
@@ -60,6 +61,10 @@ pub fn run(program: &Program, matches: &ArgMatches) -> Result<()> {
         return Err(invalid("--json goes with --stats or --monitor"));
     }
     let options = options(matches)?;
+    let watched = matches
+        .get_one::<PathBuf>("config")
+        .filter(|_| matches.get_flag("watch-config"));
+    let config_watch = watched.map(|path| ConfigWatch::new(path));
     let layers = cli::initial_layers(schema, matches)?;
     let inotify = Inotify::new().map(Arc::new);
     let resolver = Resolver::new(None, inotify.as_ref().ok().cloned());
@@ -91,6 +96,10 @@ pub fn run(program: &Program, matches: &ArgMatches) -> Result<()> {
     let tuner = Arc::new(Mutex::new(tuner));
     let collector = Arc::new(Collector::new(&schema.policy).with(extension));
     let housekeeper = Housekeeper::start(tuner.clone(), inotify.ok())?;
+    if let Some(watch) = config_watch {
+        let housekeeper = housekeeper.clone();
+        watch.start(move || housekeeper.reread())?;
+    }
     let serve_metrics =
         |address| stats::http::start(listen(address)?, collector.clone(), tuner.clone());
     let inherited_address = options

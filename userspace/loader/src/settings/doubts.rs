@@ -27,6 +27,9 @@ pub fn about_rules(
             .map(matcher)
             .find(|m| m.takes_all() && !of_a_kind(m));
         match matches.by_rule.get(&index).map(Vec::as_slice) {
+            Some([]) if matches!(rule.matcher, Matcher::Pod(_)) => {
+                doubt("matches no pod on this node yet")
+            }
             Some([]) => doubt("matches no cgroup yet"),
             Some(all @ [first, ..]) if all.iter().all(|c| owners[&*c.path] != index) => {
                 rival = Some(matcher(owners[&*first.path]));

@@ -5,6 +5,7 @@ use std::fmt;
 use anyhow::{Context, Result};
 use scx_classics_declare::limits::MAX_CGROUP_DEPTH;
 use scx_classics_declare::{Policy, RuleKey};
+use scx_classics_host::pods;
 use serde_json::Value;
 
 use super::{nearest, same_name, value};
@@ -23,6 +24,7 @@ pub enum Matcher {
     Cgroup(Vec<glob::Pattern>),
     /// A glob for the name of a systemd unit.
     Unit(glob::Pattern),
+    Pod(pods::Glob),
     /// A name, or with a trailing `*` the start of one.
     Comm(String),
     Uid(u32),
@@ -45,6 +47,10 @@ impl Matcher {
         match (kind.trim().to_ascii_lowercase().as_str(), subject.parse()) {
             ("cgroup", _) => parse_cgroup(subject),
             ("unit", _) => parse_unit(subject),
+            ("pod", _) => subject
+                .parse()
+                .map(Self::Pod)
+                .map_err(|error| invalid(error.to_string())),
             ("comm", _) if !subject.is_empty() && stem.len() <= MAX_COMM_BYTES => {
                 Ok(Self::Comm(subject.into()))
             }
@@ -61,13 +67,14 @@ impl Matcher {
                 "pid takes a number from 1 to {MAX_PID}, not {subject:?}"
             ))),
             _ => Err(invalid(format!(
-                "a match is cgroup=GLOB, unit=NAME, comm=NAME, uid=N or pid=N, not {text:?}"
+                "a match is cgroup=GLOB, unit=NAME, pod=NAMESPACE/NAME, comm=NAME, uid=N or pid=N, \
+                 not {text:?}"
             ))),
         }
     }
 
     pub fn names_cgroups(&self) -> bool {
-        matches!(self, Self::Cgroup(_) | Self::Unit(_))
+        matches!(self, Self::Cgroup(_) | Self::Unit(_) | Self::Pod(_))
     }
 
     /// Whether it matches every task.
@@ -131,6 +138,7 @@ impl fmt::Display for Matcher {
                 write!(f, "cgroup=/{}", levels.join("/"))
             }
             Self::Unit(name) => write!(f, "unit={name}"),
+            Self::Pod(glob) => write!(f, "pod={glob}"),
             Self::Comm(name) => write!(f, "comm={name}"),
             Self::Uid(uid) => write!(f, "uid={uid}"),
             Self::Pid(pid) => write!(f, "pid={pid}"),
@@ -190,7 +198,7 @@ impl Rule {
         if policy.cgroup_rules_only && (!self.matcher.names_cgroups() || self.matcher.takes_all()) {
             return Err(invalid(
                 "this scheduler configures cgroups below the root: move the tasks into one, and \
-                 match it with cgroup=GLOB or unit=NAME",
+                 match it with cgroup=GLOB, unit=NAME or pod=NAMESPACE/NAME",
             ));
         }
         let value = |name: &str| {

@@ -203,6 +203,7 @@ fn the_rule_grammar() {
         ("comm=sixteen-letters!*:iso=on", "15 bytes"),
         ("unit=/system.slice/a:iso=on", "takes cgroup="),
         ("unit=backup.timer:iso=on", "has no tasks"),
+        ("pod=api-*:iso=on", "NAMESPACE/NAME"),
         ("comm=x:slice-us=500", "nearest is slice"),
         ("cgroup=web:iso=on", "start with /"),
         ("cgroup=/sys/fs/cgroup/web:iso=on", "without /sys"),

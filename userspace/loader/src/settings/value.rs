@@ -18,6 +18,9 @@ pub fn parse_setting(setting: &Setting, text: &str) -> Result<i64> {
 
 /// A rule key's value; nanoseconds for a duration.
 pub fn parse_key(key: &RuleKey, text: &str) -> Result<i64> {
+    if key.word.is_some_and(|word| same_name(word, text)) {
+        return Ok(RuleKey::WORD);
+    }
     match key.kind {
         Kind::Duration => parse_duration(text).and_then(|d| d.as_nanos().try_into().ok()),
         kind => parse_plain(kind, text),
@@ -67,14 +70,16 @@ pub fn setting_range(setting: &Setting) -> String {
 /// What a rule key accepts, in words.
 pub fn key_range(key: &RuleKey) -> String {
     let (min, max) = (key.min, key.max);
-    match key.kind {
+    let range = match key.kind {
         Kind::Duration => format!(
             "a time with its unit, from {} to {}",
             format_ns(min),
             format_ns(max)
         ),
         kind => plain_range(kind, min, max, ""),
-    }
+    };
+    key.word
+        .map_or(range.clone(), |word| format!("{range}, or {word}"))
 }
 
 fn plain_range(kind: Kind, min: i64, max: i64, unit: &str) -> String {
@@ -97,6 +102,7 @@ pub fn show(kind: Kind, value: i64) -> Value {
 /// A rule key's value as it is shown.
 pub fn show_key(key: &RuleKey, value: i64) -> Value {
     match key.kind {
+        _ if value == RuleKey::WORD => key.word.into(),
         Kind::Duration => format_ns(value).into(),
         kind => show(kind, value),
     }

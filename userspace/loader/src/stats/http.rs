@@ -64,6 +64,7 @@ fn page(
         ejections: ejections::count(Path::new(ejections::DIRECTORY), &schema.program()),
         drift: stored::drift(tuner).ok().map(|drift| drift.lasting),
         rule_matches: rule_matches(tuner, updates, &mut lock(census)),
+        pods: scx_classics_host::pods::Names::read(),
         attached: Attached::now().is_some_and(|attached| attached.is(&schema.program())),
     };
     Ok(openmetrics::render(&state, format))

@@ -4,6 +4,7 @@
 use scx_classics_declare::Kind;
 use scx_classics_declare::limits::HISTOGRAM_BUCKETS;
 use scx_classics_host::metrics::{Format, Page};
+use scx_classics_host::pods;
 
 use super::{Snapshot, fields};
 use crate::histogram::{Histogram, lower_bound_ns};
@@ -49,6 +50,7 @@ pub struct State<'a> {
     /// `None` if the configuration file is bad.
     pub drift: Option<usize>,
     pub rule_matches: Vec<(String, usize)>,
+    pub pods: pods::Names,
 }
 
 fn health(page: &mut Page, state: &State) {
@@ -59,7 +61,8 @@ fn health(page: &mut Page, state: &State) {
     let help =
         "Lasting settings and rules that differ from the file and the flags; 1 for a bad file";
     page.gauge("drift", help, &[], state.drift.unwrap_or(1));
-    let help = "Cgroups that a cgroup or unit rule applies to, or tasks that any other rule does";
+    let help =
+        "Cgroups that a cgroup, unit or pod rule applies to, or tasks that any other rule does";
     page.family("rule_matches", "gauge", help);
     for (rule, count) in &state.rule_matches {
         page.sample("rule_matches", &[("rule", rule)], count);
@@ -103,7 +106,7 @@ fn counters(page: &mut Page, state: &State) {
 fn histogram(
     page: &mut Page,
     name: &str,
-    label: (&str, &str),
+    labels: &[(&str, &str)],
     stride: usize,
     histogram: &Histogram,
 ) {
@@ -111,15 +114,19 @@ fn histogram(
     for bound in (FIRST_BOUND..HISTOGRAM_BUCKETS).step_by(stride) {
         let seconds = (lower_bound_ns(bound) as f64 / 1e9).to_string();
         let below: u64 = histogram.buckets[..bound].iter().sum();
-        page.sample(&bucket, &[label, ("le", &seconds)], below);
+        page.sample(&bucket, &[labels, &[("le", &seconds)]].concat(), below);
     }
-    page.sample(&bucket, &[label, ("le", "+Inf")], histogram.count());
+    page.sample(
+        &bucket,
+        &[labels, &[("le", "+Inf")]].concat(),
+        histogram.count(),
+    );
     page.sample(
         &format!("{name}_sum"),
-        &[label],
+        labels,
         histogram.sum_ns as f64 / 1e9,
     );
-    page.sample(&format!("{name}_count"), &[label], histogram.count());
+    page.sample(&format!("{name}_count"), labels, histogram.count());
 }
 
 fn ledgers(page: &mut Page, state: &State) {
@@ -130,7 +137,7 @@ fn ledgers(page: &mut Page, state: &State) {
             for (cgroup, figures) in rows {
                 page.sample(
                     &format!("{name}_total"),
-                    &[("cgroup", cgroup)],
+                    &state.pods.labels(cgroup),
                     figures[index],
                 );
             }
@@ -154,7 +161,7 @@ fn cgroups(page: &mut Page, state: &State) {
         for (cgroup, stats) in cgroups {
             page.sample(
                 &format!("{name}{suffix}"),
-                &[("cgroup", cgroup)],
+                &state.pods.labels(cgroup),
                 stats.figures[index],
             );
         }
@@ -165,7 +172,7 @@ fn cgroups(page: &mut Page, state: &State) {
         histogram(
             page,
             name,
-            ("cgroup", cgroup),
+            &state.pods.labels(cgroup),
             CGROUP_BOUND_STRIDE,
             &stats.waits,
         );
@@ -242,7 +249,7 @@ pub fn render(state: &State, format: Format) -> String {
             histogram(
                 &mut page,
                 &name,
-                ("class", class.name),
+                &[("class", class.name)],
                 BOUND_STRIDE,
                 &histograms[index],
             );

@@ -176,6 +176,7 @@ fn metrics_are_cumulative_and_carry_the_settings() {
         attached: true,
         ejections: 2,
         drift: Some(0),
+        pods: Default::default(),
         rule_matches: vec![("comm=\"a\\".into(), 3)],
     };
     let page =
