@@ -13,3 +13,4 @@ configure_file(
 
 install_data('monitoring/dashboard.json', 'monitoring/alerts.yml', install_dir: shared / 'monitoring')
 install_subdir('ansible', install_dir: shared)
+install_subdir('kubernetes', install_dir: shared)

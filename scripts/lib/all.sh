@@ -13,6 +13,7 @@ lib=$(dirname "${BASH_SOURCE[0]}")
 . "$lib/kernels.sh"
 . "$lib/docs.sh"
 . "$lib/install.sh"
+. "$lib/containers.sh"
 
 # scenarios ARGS...: runs the VM harness. It builds the programs and fetches the kernels that it needs.
 scenarios() {

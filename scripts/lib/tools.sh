@@ -20,6 +20,7 @@
 	MESON_NEEDS=(meson:meson ninja-build:ninja)
 	DEB_NEEDS=(dpkg-dev:dpkg-shlibdeps)
 	RPM_NEEDS=(rpm:rpmbuild)
+	IMAGE_NEEDS=(umoci:umoci)
 	PROGRAM_NEEDS=(postgresql:pg_ctlcluster)
 	ARM64_NEEDS=(gcc-aarch64-linux-gnu:aarch64-linux-gnu-gcc libc6-dev-arm64-cross:/usr/aarch64-linux-gnu/lib/libc.so
 		qemu-system-arm:qemu-system-aarch64 cpio:cpio xz-utils:xz)

@@ -14,6 +14,7 @@ mod freebsd;
 mod guard;
 mod harness;
 mod install;
+mod kubernetes;
 mod loader;
 mod lockstep;
 mod muqss;
@@ -36,6 +37,7 @@ fn main() -> std::process::ExitCode {
         ("guard", guard::scenarios()),
         ("harness", harness::scenarios()),
         ("install", install::scenarios()),
+        ("kubernetes", kubernetes::scenarios()),
         ("loader", loader::scenarios()),
         ("lockstep", lockstep::scenarios()),
         ("muqss", muqss::scenarios()),

@@ -12,7 +12,7 @@ mod scenario;
 use std::process::ExitCode;
 
 pub use guest::{Compared, Figure, Guest, Output, Scheduler, enable_seq};
-pub use host::{Link, variable};
+pub use host::{Link, cache_folder, variable};
 pub use machine::Machine;
 pub use scenario::{ALL_KERNELS, Scenario, Tier};
 

@@ -19,6 +19,7 @@ use std::{fs, thread};
 use anyhow::{Context, Result, bail, ensure};
 use libtest_mimic::{Failed, Trial};
 
+pub use cache::folder as cache_folder;
 pub use options::variable;
 pub use vm::Link;
 
