@@ -85,7 +85,7 @@ impl Groups {
         let mut skeleton = super::load(&["latency_", "births_"], |open| {
             let options = super::options(open)?;
             options.by_comm = by == Grouping::Comm;
-            options.by_cgroup = by == Grouping::Cgroup;
+            options.grouped = true;
             options.own_pid = std::process::id();
             Tally::prepare(open, super::cpu_count()?)
         })?;

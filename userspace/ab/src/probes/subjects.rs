@@ -185,7 +185,7 @@ impl Subjects {
         subjects.enrol(&Vec::from_iter(subjects.cgroups.all().keys().copied()))?;
         subjects.histories.begin();
         super::visit_tasks(&subjects.skeleton.links.why_prepare)?;
-        super::visit_tasks(&subjects.skeleton.links.why_begin)?;
+        super::visit_tasks(&subjects.skeleton.links.why_sweep)?;
         Ok(subjects)
     }
 
@@ -276,7 +276,7 @@ impl Subjects {
     pub fn finish(&mut self) -> Result<Vec<(usize, Wait)>> {
         super::variables(&mut self.skeleton)?.steering.recording = 0;
         let mut longest = self.collect()?;
-        super::visit_tasks(&self.skeleton.links.why_end)?;
+        super::visit_tasks(&self.skeleton.links.why_sweep)?;
         longest.extend(self.collect()?);
         self.focus(1.0)?;
         Ok(longest)

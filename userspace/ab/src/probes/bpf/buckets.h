@@ -9,19 +9,26 @@
 #define SUB_BITS   4
 #define NR_BUCKETS 432
 
+/* How many binary digits a number has. BPF has no instruction for that. */
+static const u8 digits[256] = {
+	[1] = 1,	 [2 ... 3] = 2,	  [4 ... 7] = 3,    [8 ... 15] = 4,
+	[16 ... 31] = 5, [32 ... 63] = 6, [64 ... 127] = 7, [128 ... 255] = 8,
+};
+
 /* A global function, so that the verifier follows its branches once and not once per caller. */
 __noinline u64 unbounded_bucket(u64 ns)
 {
-	u64 units = ns >> UNIT_BITS, shift = 0;
+	/* The shift that leaves the top SUB_BITS + 1 bits. */
+	u64 excess = ns >> (UNIT_BITS + SUB_BITS + 1), shift = 0;
 
-	/* A binary search for the shift that leaves the top SUB_BITS + 1 bits. */
-	for (u32 step = 16; step; step /= 2) {
-		if (units >> step >> SUB_BITS) {
-			units >>= step;
-			shift += step;
-		}
+	for (; excess > 255; excess >>= 8) {
+		shift += 8;
+		/* Keeps the compiler from working out every case, short times and long alike. */
+		barrier_var(shift);
 	}
-	return (shift << SUB_BITS) + units;
+	barrier_var(excess);
+	shift += digits[excess & 255];
+	return (shift << SUB_BITS) + (ns >> UNIT_BITS >> shift);
 }
 
 static __always_inline u64 bucket_of(u64 ns)

@@ -14,9 +14,15 @@
 #include "tally.h"
 #include "throttle.h"
 
-#define MAX_LEGS     4
-#define EXACT_PIECES 8
+#define MAX_LEGS 4
+
+/* Of a wait, and of one that is a sample of BRIEF_WEIGHT or more. The first third are exact. */
 #define MAX_PIECES   24
+#define BRIEF_PIECES 6
+#define BRIEF_WEIGHT 16
+
+/* A piece is this many times the work of a look for an idle CPU. */
+#define PIECE_EFFORT 4
 
 /* For one wait: CPUs looked at in all, if the host has no more, and searches at each moment. */
 #define IDLE_LOOKS	  32
@@ -70,6 +76,7 @@ struct inquiry {
 	u64 weight; /* how many waits it stands for */
 	u64 done_until;
 	u64 guessed; /* the history did not reach back far enough */
+	u64 effort;
 	u64 searches;
 	u64 forbidden_idle;
 };
@@ -99,7 +106,7 @@ __noinline int blame(u32 kind, const struct run *run, u32 cpu, u64 ns)
 		key.comm[0] = run->comm[0];
 		key.comm[1] = run->comm[1];
 	}
-	return tally(&key, ns * inquiry->weight);
+	return tally(own_desk(), &key, ns * inquiry->weight);
 }
 
 /* What part of @length_ns a counter's growth is, in ONEs. A racing read may have set it back. */
@@ -159,7 +166,7 @@ __noinline int find_run(u64 time, struct run *run __arg_nonnull, struct leg *spa
 }
 
 /* Explains the next piece of the wait, with @left pieces to go. Returns whether more remains. */
-__noinline int explain_piece(u32 left)
+__noinline int explain_piece(u32 left, bool exactly)
 {
 	struct inquiry *inquiry = element(&inquiries, 0);
 	struct run run = {};
@@ -174,7 +181,7 @@ __noinline int explain_piece(u32 left)
 	from = inquiry->done_until;
 	to = from + (wait->to - from + left - 1) / left;
 
-	if (left > MAX_PIECES - EXACT_PIECES)
+	if (exactly)
 		known = find_run(from, &run, &span) && run.from.at <= from && span.to.at > from;
 	if (known)
 		to = span.to.at;
@@ -255,20 +262,24 @@ __noinline int explain(void)
 {
 	struct inquiry *inquiry = element(&inquiries, 0);
 	u64 length, looks;
+	u32 pieces;
 	int i;
 
 	if (!inquiry || inquiry->wait.to <= inquiry->wait.from)
 		return 0;
 	inquiry->done_until = inquiry->wait.from;
 	inquiry->guessed = inquiry->wait.route.shortened;
-	bpf_for(i, 0, MAX_PIECES) {
-		if (!explain_piece(MAX_PIECES - i))
-			break;
-	}
-
 	length = inquiry->wait.to - inquiry->wait.from;
-	looks = min(IDLE_LOOKS / nr_cpus, min(length / (250 * USEC), 8)) ?: 1;
+	pieces = inquiry->weight < BRIEF_WEIGHT ? MAX_PIECES : BRIEF_PIECES;
+	looks = min(IDLE_LOOKS / nr_cpus, min(length / (250 * USEC), pieces / 3)) ?: 1;
+
+	inquiry->effort = looks;
 	bpf_for(i, 0, looks)
 		look_for_idle(inquiry->wait.from + i * (length / looks), length / looks);
+	bpf_for(i, 0, pieces) {
+		inquiry->effort += PIECE_EFFORT;
+		if (!explain_piece(pieces - i, i < pieces / 3))
+			break;
+	}
 	return 0;
 }

@@ -38,11 +38,10 @@ struct wait_counts {
 /* All waits, when tasks are not told apart. */
 PER_CPU(ungrouped, struct wait_counts);
 
+/* Written by user space before loading. Groups are cgroups unless they are commands. */
+const volatile bool grouped;
 const volatile bool by_comm;
-const volatile bool by_cgroup;
 const volatile u32 own_pid;
-
-#define GROUPED (by_comm || by_cgroup)
 
 /* NULL for the idle task, and on a failed allocation. */
 static __always_inline struct stamps *stamps_of(struct task_struct *p)
@@ -65,40 +64,42 @@ static __always_inline bool is_harmed(const struct stamps *stamps, const struct 
 	       p->policy != SCHED_IDLE && p->tgid != own_pid;
 }
 
-static __always_inline void add_sample(struct task_struct *p, enum latency_kind kind, u64 ns)
+static __always_inline void add_sample(struct desk desk, struct task_struct *p,
+				       enum latency_kind kind, u64 ns)
 {
 	struct tally_key key = {.tag = TAG(kind, 0, bucket_of(ns), 0)};
 
 	if (by_comm)
 		copy_comm(key.comm, p);
-	if (by_cgroup)
+	else
 		key.cgroup = cgroup_of(p);
-	tally(&key, ns);
+	tally(desk, &key, ns);
 }
 
 static __always_inline void stamp_wait(struct stamps *stamps, struct task_struct *p, u64 now)
 {
-	if (GROUPED)
+	if (grouped)
 		begin_waiting(&stamps->waiting, p, now);
 	else
 		stamp_waiting(&stamps->waiting, p, now);
 }
 
-static __always_inline void count_wait(struct stamps *stamps, struct task_struct *p, u64 now)
+static __always_inline void count_wait(struct desk desk, struct stamps *stamps,
+				       struct task_struct *p, u64 now)
 {
 	u64 ns = elapsed(stamps->waiting.since, now);
 	struct wait_counts *counts;
 
-	if (!GROUPED) {
+	if (!grouped) {
 		counts = element(&ungrouped, 0);
 		if (counts)
 			counts->buckets[bucket_of(ns)]++;
 		return;
 	}
-	add_sample(p, is_harmed(stamps, p) ? LATENCY_HARMFUL_WAIT : LATENCY_WAIT, ns);
+	add_sample(desk, p, is_harmed(stamps, p) ? LATENCY_HARMFUL_WAIT : LATENCY_WAIT, ns);
 	ns = throttled_ns(&stamps->waiting, p, now);
 	if (ns)
-		add_sample(p, LATENCY_THROTTLED, ns);
+		add_sample(desk, p, LATENCY_THROTTLED, ns);
 }
 
 static __always_inline int stamp_wakeup(struct task_struct *p, s64 burst_ns)
@@ -132,14 +133,16 @@ int BPF_PROG(latency_switch, bool preempt, struct task_struct *prev, struct task
 	     unsigned int prev_state)
 {
 	u64 now = bpf_ktime_get_ns(), *since = element(&switched_at, 0), ran_ns = 0;
+	struct desk desk = {};
 	struct stamps *stamps;
 
-	if (GROUPED && since) {
+	if (grouped && since) {
 		notice_releases(now);
+		desk = own_desk();
 		ran_ns = *since ? now - *since : 0;
 		*since = now;
 		if (ran_ns && prev->pid)
-			add_sample(prev, LATENCY_RUN, ran_ns);
+			add_sample(desk, prev, LATENCY_RUN, ran_ns);
 	}
 
 	stamps = stays_runnable(prev, preempt, prev_state) ? stamps_of(prev) : NULL;
@@ -150,7 +153,7 @@ int BPF_PROG(latency_switch, bool preempt, struct task_struct *prev, struct task
 
 	stamps = stamps_of(next);
 	if (stamps && stamps->waiting.since) {
-		count_wait(stamps, next, now);
+		count_wait(desk, stamps, next, now);
 		stamps->waiting.since = 0;
 	}
 	return 0;

@@ -48,27 +48,35 @@ const volatile u32 sheet_size = 1;
 /* Which of its sheets each CPU writes. Written by user space. */
 u32 side;
 
-static __always_inline u32 own_sheet(void)
+/* Where this CPU writes now. It serves for all that one program tallies. */
+struct desk {
+	struct sheet *sheet; /* may be NULL */
+	u32 base;	     /* of its entries */
+};
+
+static __always_inline struct desk own_desk(void)
 {
-	return 2 * bpf_get_smp_processor_id() + (side & 1);
+	u32 number = 2 * bpf_get_smp_processor_id() + (side & 1);
+
+	return (struct desk){element(&sheets, number), number * sheet_size};
 }
 
 __noinline int count_lost(void)
 {
-	struct sheet *sheet = element(&sheets, own_sheet());
+	struct sheet *sheet = own_desk().sheet;
 
 	if (sheet)
 		sheet->lost++;
 	return 0;
 }
 
-static __always_inline int tally(const struct tally_key *key, u64 ns)
+static __always_inline int tally(struct desk desk, const struct tally_key *key, u64 ns)
 {
 	const u64 spread = 0x9e3779b97f4a7c15;
 	u64 hash = ((key->cgroup + key->comm[0]) * spread + key->comm[1]) * spread + key->tag;
-	u32 number = own_sheet(), base = number * sheet_size, at, used;
-	struct sheet *sheet = element(&sheets, number);
+	struct sheet *sheet = desk.sheet;
 	struct tally_entry *head, *entry;
+	u32 base = desk.base, at, used;
 
 	head = element(&entries, base + ((hash ^ hash >> 32) * spread >> 48 & (sheet_size - 1)));
 	if (!sheet || !head)

@@ -18,19 +18,22 @@
 /* A CPU explains this many waits of each length, then every second one, every third, and so on. */
 #define IN_FULL		   64
 #define IN_FULL_BELOW_TAIL 2
-#define MAX_WEIGHT	   256
+#define MAX_WEIGHT	   (1 << MAX_HALVINGS)
 
-/* Beyond one explanation in each PACE_NS, and a burst of them, a CPU makes far fewer. */
-#define PACE_NS	       MSEC
-#define PACE_BURST     64
-#define HURRIED_WEIGHT 64
+/*
+ * A CPU can afford a unit of effort, a few hundred instructions, in each PACE_NS. For each
+ * HALVING_NS that it is ahead of that pace, it explains half as many waits.
+ */
+#define PACE_NS	     (100 * USEC)
+#define HALVING_NS   (1ULL << 26)
+#define MAX_HALVINGS 8
 
 /* Written by user space before loading. With neither set, subjects are made of cgroups. */
 const volatile u64 subject_comm[2];
 const volatile u32 subject_pid;
 const volatile bool with_descendants;
 
-/* Written by user space, but why_begin() starts the recording. */
+/* Written by user space, but why_sweep() starts the recording. */
 struct steering {
 	u32 recording;
 	u32 generation; /* of subject_cgroups */
@@ -200,8 +203,8 @@ static __always_inline u64 draw_weight(u32 subject, u64 bucket, u64 seen, u64 pa
 		weight = seen < IN_FULL_BELOW_TAIL ? 1 : MAX_WEIGHT;
 	else
 		weight = min(1 + seen / IN_FULL, MAX_WEIGHT);
-	if (paced_until > now + PACE_BURST * PACE_NS && seen)
-		weight = max(weight, HURRIED_WEIGHT);
+	if (paced_until > now && seen)
+		weight = max(weight, 1ULL << (paced_until - now) / HALVING_NS);
 	/* The clock's low digits are random enough, and cost no call. */
 	return (u32)(now * 0x9e3779b97f4a7c15 >> 32) % (u32)weight ? 0 : weight;
 }
@@ -210,7 +213,7 @@ static __always_inline u64 draw_weight(u32 subject, u64 bucket, u64 seen, u64 pa
 static __always_inline bool count_subject_wait(struct waiter *waiter, struct task_struct *p,
 					       u64 now)
 {
-	u64 ns = elapsed(waiter->waiting.since, now), bucket = bucket_of(ns), weight;
+	u64 ns = elapsed(waiter->waiting.since, now), bucket = bucket_of(ns), weight, paced_until;
 	struct account *account = own_account(waiter->subject);
 	struct ended_wait *longest;
 	struct inquiry *inquiry;
@@ -232,8 +235,8 @@ static __always_inline bool count_subject_wait(struct waiter *waiter, struct tas
 		inquiry->bucket = bucket;
 		inquiry->weight = weight;
 		explain();
-		account->paced_until =
-			min(max(account->paced_until, now), now + PACE_BURST * PACE_NS) + PACE_NS;
+		paced_until = max(account->paced_until, now) + inquiry->effort * PACE_NS;
+		account->paced_until = min(paced_until, now + (MAX_HALVINGS + 1) * HALVING_NS - 1);
 		account->guessed += inquiry->guessed;
 	}
 	return true;
@@ -345,51 +348,50 @@ int BPF_PROG(why_switch, bool preempt, struct task_struct *prev, struct task_str
 	return 0;
 }
 
-/* Starts recording, with the tasks that have a CPU or wait for one: these may be in no switch. */
-SEC("iter/task")
-int why_begin(struct bpf_iter__task *ctx)
+/* A task that has a CPU, or waits for one, may be in no switch while we record. */
+static __always_inline void take_up(struct waiter *waiter, struct task_struct *p,
+				    struct history *history, u64 now)
 {
-	struct task_struct *p = ctx->task;
-	u64 now = bpf_ktime_get_ns();
-	struct history *history;
-	struct waiter *waiter;
-
-	if (!recording_since)
-		recording_since = now;
-	steering.recording = true;
-	waiter = p ? waiter_of(p) : NULL;
-	if (!waiter)
-		return 0;
-	history = element(&histories, cpu_of(p));
-	if (history && is_on_cpu(p) && !history->latest) {
+	if (is_on_cpu(p) && !history->latest) {
 		describe_run(&history->runs[0], p, waiter->subject);
 		history->idle_until = 0;
 	}
 	if (waiter->subject && !is_on_cpu(p) && p->__state == TASK_RUNNING &&
 	    !waiter->waiting.since)
 		start_route(waiter, p, now);
-	return 0;
 }
 
-/* Counts the runs and waits that have not ended. With recording stopped, nothing else tallies. */
+/* Counts a run or wait that has not ended. With recording stopped, nothing else tallies. */
+static __always_inline void wind_up(struct waiter *waiter, struct task_struct *p,
+				    struct history *history, u64 now)
+{
+	struct run *run = run_back(history, history->latest, 0);
+
+	if (run->pid == p->pid)
+		count_run(run, now);
+	else if (is_waiting(&waiter->waiting, p))
+		finish_wait(waiter, p, now);
+}
+
+/* The first sweep starts the recording. The second comes after user space has stopped it. */
 SEC("iter/task")
-int why_end(struct bpf_iter__task *ctx)
+int why_sweep(struct bpf_iter__task *ctx)
 {
 	struct task_struct *p = ctx->task;
 	u64 now = bpf_ktime_get_ns();
 	struct history *history;
 	struct waiter *waiter;
-	struct run *run;
 
-	waiter = p ? bpf_task_storage_get(&waiters, p, NULL, 0) : NULL;
-	if (!waiter)
-		return 0;
-	history = element(&histories, cpu_of(p));
-	run = history ? run_back(history, history->latest, 0) : NULL;
-	if (run && run->pid == p->pid)
-		count_run(run, now);
-	else if (is_waiting(&waiter->waiting, p))
-		finish_wait(waiter, p, now);
+	if (!recording_since) {
+		recording_since = now;
+		steering.recording = true;
+	}
+	waiter = p ? waiter_of(p) : NULL;
+	history = waiter ? element(&histories, cpu_of(p)) : NULL;
+	if (history && steering.recording)
+		take_up(waiter, p, history, now);
+	else if (history)
+		wind_up(waiter, p, history, now);
 	return 0;
 }
 
