@@ -152,24 +152,17 @@ fn pictures(g: &mut Guest) -> Result<()> {
 fn inspect(links: &mut [Link]) -> Result<()> {
     let dir = tempfile::tempdir()?;
     fs::write(dir.path().join("page.html"), links[0].wait()?)?;
-    fs::write(
-        dir.path().join("inspect.html"),
-        include_str!("inspect.html"),
-    )?;
-    let script = "chromium --headless --disable-gpu --disable-background-networking --no-first-run \
-        --disable-component-update --allow-file-access-from-files --user-data-dir=profile \
-        $(test $(id -u) = 0 && echo --no-sandbox) --dump-dom \"file://$PWD/inspect.html\"";
-    let browser = Command::new("sh")
-        .args(["-c", script])
+    let inspect = concat!(
+        env!("CARGO_MANIFEST_DIR"),
+        "/../userspace/ab/tests/browser/inspect"
+    );
+    let browser = Command::new(inspect)
+        .arg("why")
         .current_dir(&dir)
         .output()?;
-    let said =
-        [browser.stdout, browser.stderr].map(|text| String::from_utf8_lossy(&text).into_owned());
-    ensure!(
-        said[0].contains("<title>faults: none</title>"),
-        "{}",
-        said.join("\n")
-    );
+    let said = [browser.stdout, browser.stderr].concat();
+    let said = String::from_utf8_lossy(&said);
+    ensure!(said.contains("; faults: none</title>"), "{said}");
     Ok(())
 }
 

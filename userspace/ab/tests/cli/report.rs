@@ -220,17 +220,13 @@ fn stored_text_stays_text() {
 fn the_page_renders_in_chromium() {
     let host = Host::new();
     store_hostile(&host);
-    host.write("inspect.html", include_str!("inspect.html"));
     store_host(&host, "a", "a", 1.01);
     store_host(&host, "b", "b", 1.02);
     for (dirs, plots) in [("hostile", 5), ("a b", 6)] {
         host.ab(&format!("report {dirs} --html page.html"))
             .expect(0, "");
-        host.shell(
-            "chromium --headless --disable-gpu --disable-background-networking --disable-component-update \
-             --disable-sync --disable-quic --no-first-run --allow-file-access-from-files --user-data-dir=profile \
-             $(test $(id -u) = 0 && echo --no-sandbox) --dump-dom \"file://$PWD/inspect.html\" >dom 2>chromium.log",
-        );
+        let inspect = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/browser/inspect");
+        host.shell(&format!("'{inspect}' report >dom 2>chromium.log"));
         let dom = host.read("dom");
         assert!(
             dom.contains(&format!("<title>{plots} plots; faults: none</title>")),
