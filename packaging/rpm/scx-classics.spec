@@ -29,6 +29,7 @@ Source0:        %{name}-%{version}.tar.gz
 ExclusiveArch:  x86_64 aarch64
 BuildRequires:  meson >= 1.0, cargo >= 1.91, clang >= 18, clang-devel, llvm, gcc, make
 BuildRequires:  pkgconfig(libelf), pkgconfig(zlib)
+Recommends:     curl, ca-certificates
 Suggests:       stress-ng, ansible-core
 
 %description
