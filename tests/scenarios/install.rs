@@ -72,6 +72,8 @@ pub fn scenarios() -> Vec<Scenario> {
             "systemctl",
             "/lib/systemd",
             "./README.md",
+            "redis-check-rdb",
+            "redis-cli",
         ]),
     ];
     Vec::from(all.map(|scenario| {
@@ -206,20 +208,34 @@ pub fn beside_systemd(g: &Guest, line: &str) -> Result<String> {
     output.with_context(|| read("/tmp/services.log").unwrap_or_default())
 }
 
+/// What the README runs as root.
+pub fn readme_commands() -> Result<Vec<String>> {
+    let text = read("/src/README.md")?.replace("\\\n", "");
+    let lines = text.lines().filter_map(|line| line.strip_prefix("$ sudo "));
+    Ok(lines.map(String::from).collect())
+}
+
 /// The README's commands for a host with sched_ext, as written. dpkg stands in for apt.
 fn readme(g: &mut Guest) -> Result<()> {
     install_package(g)?;
     start_systemd(g)?;
-    let text = read("/src/README.md")?;
-    let lines = text.lines().filter_map(|line| line.strip_prefix("$ sudo "));
+    g.sh(r"ln -sf redis-check-rdb /usr/bin/redis-server; cd /etc/systemd/system
+        printf '[Service]\nExecStart=/usr/bin/redis-server\n' >redis.service
+        printf '[Service]\nExecStart=/bin/sleep 1d\nSlice=batch.slice\nCPUWeight=100\n' >batch.service")?;
+    beside_systemd(g, "systemctl start redis batch")?;
+    wait_until("Redis", secs(60), || Ok(g.sh("redis-cli ping").is_ok()))?;
     let mut printed = String::new();
-    for line in lines.filter(|line| !line.starts_with("apt ")) {
+    for line in readme_commands()?
+        .iter()
+        .filter(|line| !line.starts_with("apt "))
+    {
         printed += &beside_systemd(g, line).context(line.to_owned())?;
     }
     print!("{printed}");
-    ensure!(printed.contains("-> 4321") && printed.contains("over 6 blocks"));
+    ensure!(printed.contains("-> 4321") && printed.contains("over 8 blocks"));
+    ensure!(printed.contains("redis.service waited"));
     ensure!(g.sh("scx_eevdf get --toml")?.contains("slice-us = 4321"));
-    beside_systemd(g, "systemctl stop scx-classics@eevdf").map(drop)
+    beside_systemd(g, "systemctl stop scx-classics@eevdf redis batch").map(drop)
 }
 
 fn systemd(g: &mut Guest) -> Result<()> {

@@ -19,7 +19,7 @@ pub fn scenarios() -> Vec<Scenario> {
     let real = |scenario: Scenario| {
         scenario
             .on(Machine::cpus(2).shift(3).lockstep())
-            .needs(&["scx_eevdf", "redis-check-rdb", "redis-cli"])
+            .needs(&["redis-check-rdb", "redis-cli"])
             .kernels(&["6.18"])
             .timeout(secs(1200))
     };
@@ -29,11 +29,13 @@ pub fn scenarios() -> Vec<Scenario> {
         planted(Scenario::full("tune_picks_a_policy_and_its_rule", picks)),
         planted(Scenario::full("tune_resumes_and_restores", resumes)),
         real(Scenario::bench("redis_from_why_to_a_verdict", |g| {
-            with_redis_beside_hogs(g, readme)
-        })),
+            with_redis_beside_hogs(g, &[0, 1], readme)
+        }))
+        .needs(&["./README.md"]),
         real(Scenario::bench("redis_tuned", |g| {
-            with_redis_beside_hogs(g, tuned)
-        })),
+            with_redis_beside_hogs(g, &[1], tuned)
+        }))
+        .needs(&["scx_eevdf", "redis-benchmark"]),
     ]
 }
 
@@ -263,58 +265,73 @@ fn resumes(g: &mut Guest) -> Result<()> {
     await_scheduler("kernel")
 }
 
-/// The mean time in ms that Redis takes to answer, when it is asked every 10 ms.
-const LATENCY: &str =
-    r"--bench 'redis-cli --latency -i 2' --metric-pattern '^\d+ \d+ (\S+)' --better lower";
-
-fn with_redis_beside_hogs(g: &mut Guest, experiment: fn(&mut Guest) -> Result<()>) -> Result<()> {
-    let (service, batch) = (Cgroup::new("redis")?, Cgroup::new("batch")?);
+fn with_redis_beside_hogs(
+    g: &mut Guest,
+    cpus: &[usize],
+    experiment: fn(&mut Guest) -> Result<()>,
+) -> Result<()> {
+    let (system, batch) = (Cgroup::new("system.slice")?, Cgroup::new("batch.slice")?);
+    let service = system.child("redis.service")?;
     // It is the server under another name, and its package starts no service on the host.
     g.sh("ln -sf redis-check-rdb /usr/bin/redis-server")?;
-    let _server = task()
-        .cgroup(&service)
-        .program("redis-server", &["--save", "", "--loglevel", "warning"])?;
-    let _hogs = task().count(4).cgroup(&batch).hog()?;
+    let inside = |cgroup| task().cgroup(cgroup).cpus(cpus.iter().copied());
+    let _server =
+        inside(&service).program("redis-server", &["--save", "", "--loglevel", "warning"])?;
+    let _hogs = inside(&batch).count(4).comm("hog").hog()?;
     wait_until("Redis", PATIENCE, || {
         Ok(g.run("redis-cli", &["ping"]).is_ok())
     })?;
     experiment(g)
 }
 
-/// Shows all that the run said, and returns its comparison.
-fn shown(g: &Guest, run: Run) -> Result<Value> {
-    let report = run.expect(g, 0, "")?;
-    println!("{}", read("/tmp/ab.log")?);
+/// The comparison in `dir` must be a gain of a tenth or more.
+fn expect_a_gain(g: &Guest, dir: &str) -> Result<()> {
+    let report: Value = serde_json::from_str(&g.run("scx_ab", &["report", "--json", dir])?)?;
     let comparison = &report["comparisons"][0];
     ensure!(comparison["verdict"] == "better", "{comparison}");
-    Ok(comparison.clone())
-}
-
-/// The README's example.
-fn readme(g: &mut Guest) -> Result<()> {
-    let client = task().program("redis-cli", &["--latency", "-i", "60"])?;
-    let why = g.run("scx_ab", &["why", "--cgroup", "/redis", "--for", "5s"])?;
-    drop(client);
-    println!("{why}");
-    let arm = "'/sys/fs/cgroup/batch/cpu.idle=1 current'";
-    let plan = "--cgroup /batch --blocks 8 --washout 100ms";
-    shown(
-        g,
-        Run::start(g, &format!("--arm current --arm {arm} {LATENCY} {plan}"))?,
-    )?;
-    ensure!(why.contains(arm), "`why` did not advise that arm");
-    Ok(())
-}
-
-fn tuned(g: &mut Guest) -> Result<()> {
-    let plan =
-        "--cgroup /batch --washout 100ms --periods 20 --blocks 8 --seed 1 --load-timeout 10m";
-    let comparison = shown(g, tune(g, &format!("--arm scx_eevdf {LATENCY} {plan}"))?)?;
-    println!("{}", read("/tmp/ab/best.toml")?);
     g.expect(
-        "latency against the defaults, %",
+        "change of the latency, %",
         number(&comparison["effect_pct"]),
     )
     .at_most(-10.0);
     Ok(())
+}
+
+/// The README's example as it is written, while a client asks Redis every 10 ms.
+fn readme(g: &mut Guest) -> Result<()> {
+    let _client = task().program("redis-cli", &["--latency", "-i", "3600"])?;
+    let text = crate::install::readme_commands()?;
+    let [why, run] = ["scx_ab why ", "scx_ab run "].map(|start| {
+        let line = text.iter().find(|line| line.starts_with(start));
+        line.with_context(|| format!("the README has no {start}"))
+    });
+    let (advice, run) = (g.sh(why?)?, run?);
+    println!(
+        "{advice}\n{}",
+        g.sh(&format!("cd /tmp; rm -rf trial; {run}"))?
+    );
+    let arm = run.split('\'').nth(1).context("no arm in quotes")?;
+    ensure!(
+        advice.contains(&format!("--arm '{arm}'")),
+        "`why` did not advise {arm}"
+    );
+    expect_a_gain(g, "/tmp/trial")
+}
+
+/// Redis is kept busy, so it takes turns with the hogs. Its client has the other CPU, as if it were
+/// on another machine: left to roam, it flips the latency threefold under any settings.
+fn tuned(g: &mut Guest) -> Result<()> {
+    let bench = "taskset 1 redis-benchmark -t get -c 3 -n 700 | tee /tmp/redis.txt";
+    g.sh(bench)?;
+    let column = |n| format!(r"p99 +max\s+(?:\S+ +){{{n}}}(\S+)");
+    let (p50, p99) = (column(2), column(4));
+    let options = format!(
+        r#"--arm scx_eevdf --bench '{bench}' --metric-pattern '{p50}' --better lower \
+        --also "p99 --metric-cmd 'cat /tmp/redis.txt' --metric-pattern '{p99}' --better lower" \
+        --vary slice-us=200..10000 --vary wake-hold-us=0..10000 --vary run-to-parity \
+        --cgroup /batch.slice --washout 100ms --periods 14 --blocks 8 --seed 1 --load-timeout 10m"#
+    );
+    tune(g, &options)?.expect(g, 0, "Use best.toml")?;
+    println!("{}\n{}", read("/tmp/ab.log")?, read("/tmp/ab/best.toml")?);
+    expect_a_gain(g, "/tmp/ab")
 }

@@ -26,6 +26,7 @@ const LONGEST_PERIOD: Duration = Duration::from_secs(10);
 /// From the waiting `behind` others: the part that makes one a rival, and that all rivals must explain.
 const RIVAL_PART: f64 = 0.15;
 const RIVALS_PART: f64 = 0.6;
+const PREEMPT: &str = "/sys/kernel/debug/sched/preempt";
 
 #[derive(Debug, Default, Serialize)]
 pub struct Advice {
@@ -105,6 +106,26 @@ impl Advisor {
             )),
             out: format!("trial-{}", now.replace([':', '-'], "")),
         }
+    }
+
+    /// Whether a task that wakes on another CPU preempts only at that CPU's next tick.
+    fn preempts_lazily(&self) -> bool {
+        let read = |path: &str| self.read(Path::new(path));
+        // Lockdown hides debugfs.
+        let as_booted = || {
+            let line = read("/proc/cmdline")?;
+            let asked = line
+                .rsplit(' ')
+                .find_map(|word| word.strip_prefix("preempt="));
+            asked.map(|mode| mode == "lazy").or_else(|| {
+                let release = read("/proc/sys/kernel/osrelease")?;
+                Some(read(&format!("/boot/config-{release}"))?.contains("CONFIG_PREEMPT_LAZY=y"))
+            })
+        };
+        let is_lazy = read(PREEMPT).map(|modes| modes.contains("(lazy)"));
+        self.scheduler != Scheduler::Ours
+            && self.cpus.len() > 1
+            && is_lazy.or_else(as_booted) == Some(true)
     }
 
     pub fn advise(&self, finding: &Finding, subject: &Subject) -> Advice {
@@ -206,6 +227,9 @@ impl Case<'_> {
     fn trial_of(&self, cgroups: &[PathBuf], file: &str, value: &str) -> Option<Vec<String>> {
         self.can_set(cgroups, file, value).then_some(())?;
         let mut arm = Vec::new();
+        if file == "cpu.idle" && self.advisor.preempts_lazily() {
+            arm.push(format!("{PREEMPT}=full"));
+        }
         for cgroup in cgroups {
             // The first `=` ends the path, so a tenant's would have another file written.
             let path = control_file(cgroup, file);
@@ -233,15 +257,7 @@ impl Case<'_> {
             .filter_map(|(rival, share)| Some((rival?, share)))
             .unzip();
         if shares.iter().sum::<f64>() >= RIVALS_PART * behind {
-            let paths = Vec::from_iter(rivals.iter().map(|path| path.to_string_lossy()));
-            let text = format!(
-                "Let {} have only the CPU time that is left over.",
-                paths.join(" and ")
-            );
-            if self.can_set(&rivals, "cpu.idle", "1") {
-                return Some((text, self.trial_of(&rivals, "cpu.idle", "1")));
-            }
-            return Some((text, Some(self.make_unit_idle(&rivals)?)));
+            return self.make_idle(&rivals);
         }
         let own = own_branches
             .into_iter()
@@ -252,6 +268,23 @@ impl Case<'_> {
             own.display()
         );
         Some((text, Some(self.trial_of(&[own], "cpu.weight", "10000")?)))
+    }
+
+    /// The kernel takes a CPU that runs only idle cgroups for a free one, and sends wakees there.
+    /// Under lazy preemption each then waits for a tick, which is worse than no change at all.
+    fn make_idle(&self, rivals: &[PathBuf]) -> Option<Remedy> {
+        let paths = Vec::from_iter(rivals.iter().map(|path| path.to_string_lossy()));
+        let paths = paths.join(" and ");
+        let mut text = format!("Let {paths} have only the CPU time that is left over.");
+        let can_try = self.can_set(rivals, "cpu.idle", "1");
+        if self.advisor.preempts_lazily() {
+            self.advisor.read(Path::new(PREEMPT)).filter(|_| can_try)?;
+            text += " With lazy preemption that does harm, so turn that off too.";
+        }
+        if can_try {
+            return Some((text, self.trial_of(rivals, "cpu.idle", "1")));
+        }
+        Some((text, Some(self.make_unit_idle(rivals)?)))
     }
 
     /// systemd turns the cpu controller on only where a unit asks for it.

@@ -31,15 +31,14 @@ fn finding(kind: Kind, cgroups: &[(&str, f64)]) -> Finding {
     }
 }
 
-/// `files` are under `/sys/fs/cgroup`, unless they are in `/proc`.
+/// `files` are under `/sys/fs/cgroup`, unless they are in `/proc`, `/sys` or `/boot`.
 fn advise(scheduler: Scheduler, files: &[(&str, &str)], finding: &Finding) -> Advice {
     let root = tempfile::tempdir().unwrap();
     for (file, text) in files {
-        let place = if file.starts_with("/proc") {
-            ""
-        } else {
-            host::CGROUPS
-        };
+        let is_whole = ["/proc/", "/sys/", "/boot/"]
+            .iter()
+            .any(|top| file.starts_with(top));
+        let place = if is_whole { "" } else { host::CGROUPS };
         let path = root.path().join(format!(".{place}{file}"));
         fs::create_dir_all(path.parent().unwrap()).unwrap();
         fs::write(path, text).unwrap();
@@ -93,6 +92,37 @@ fn a_rival_is_made_idle_where_it_meets_the_subject() {
             advise(Scheduler::KernelAlone, files, &sibling).command,
             None
         );
+    }
+}
+
+#[test]
+fn no_rival_is_made_idle_under_lazy_preemption() {
+    let found = finding(Kind::Behind, &[("/batch.slice", 100.0)]);
+    let (control, lazy) = (("/batch.slice/cpu.idle", "0"), (PREEMPT, "full (lazy) "));
+    let plain = trial("/batch.slice/cpu.idle=1");
+    let both = plain.replace("'/sys/fs", &format!("'{PREEMPT}=full /sys/fs"));
+    assert_eq!(command(&[control, lazy], &found), both);
+    assert_eq!(command(&[control, (PREEMPT, "(full) lazy")], &found), plain);
+    assert_eq!(
+        advise(Scheduler::Ours, &[control, lazy], &found).command,
+        Some(plain.clone())
+    );
+    // Neither systemd's change nor a kernel without debugfs can have both.
+    assert!(command(&[lazy], &found).contains("--arm scx_ule"));
+    for (line, config, is_lazy) in [
+        ("ro preempt=lazy", "", true),
+        ("ro", "CONFIG_PREEMPT_LAZY=y", true),
+        ("preempt=lazy preempt=full", "CONFIG_PREEMPT_LAZY=y", false),
+        ("ro", "# CONFIG_PREEMPT_LAZY is not set", false),
+    ] {
+        let release = ("/proc/sys/kernel/osrelease", "7.3");
+        let files = [
+            control,
+            release,
+            ("/proc/cmdline", line),
+            ("/boot/config-7.3", config),
+        ];
+        assert_eq!(command(&files, &found) != plain, is_lazy, "{line} {config}");
     }
 }
 
