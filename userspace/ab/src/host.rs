@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::fs;
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
@@ -13,13 +14,41 @@ use crate::results::{Host, Topology};
 const CPUS: &str = "/sys/devices/system/cpu";
 pub const CGROUPS: &str = "/sys/fs/cgroup";
 
-pub fn read(absolute: &str) -> Result<String> {
-    let text = fs::read(path(absolute)).with_context(|| format!("cannot read {absolute}"))?;
+pub fn read(absolute: impl AsRef<Path>) -> Result<String> {
+    let absolute = absolute.as_ref();
+    let text = fs::read(path("/").join(absolute.strip_prefix("/")?));
+    let text = text.with_context(|| format!("cannot read {}", absolute.display()))?;
     Ok(String::from_utf8_lossy(&text).trim().into())
 }
 
+/// `cgroup` is written as in `/proc/PID/cgroup`, with or without the first slash.
+pub fn control_file(cgroup: &Path, file: &str) -> PathBuf {
+    let mut path = PathBuf::from(CGROUPS);
+    path.extend(cgroup.iter().filter(|name| *name != "/"));
+    path.join(file)
+}
+
+/// The CPU time of all that has run in and below a cgroup.
+pub fn cpu_used_us(cgroup: &Path) -> Result<u64> {
+    let stat = read(control_file(cgroup, "cpu.stat"))?;
+    let used = stat
+        .lines()
+        .find_map(|line| line.strip_prefix("usage_usec "));
+    Ok(used.context("cpu.stat has no usage_usec")?.parse()?)
+}
+
+/// Writes a file whole or not at all.
+pub fn replace_file(path: &Path, bytes: &[u8]) -> io::Result<()> {
+    let draft = path.with_extension("draft");
+    let _ = fs::remove_file(&draft);
+    let mut file = fs::File::create_new(&draft)?;
+    file.write_all(bytes)?;
+    file.sync_all()?;
+    fs::rename(draft, path)
+}
+
 pub fn online_cpus() -> Vec<u32> {
-    let list = read(&format!("{CPUS}/online")).unwrap_or_default();
+    let list = read(format!("{CPUS}/online")).unwrap_or_default();
     let ranges = list.split(',').filter_map(|range| {
         let (first, last) = range.split_once('-').unwrap_or((range, range));
         Some(first.parse().ok()?..=last.parse().ok()?)
@@ -60,7 +89,7 @@ fn topology() -> Topology {
     let distinct = |file: &str| {
         let lists = cpus
             .iter()
-            .filter_map(|cpu| read(&format!("{CPUS}/cpu{cpu}/{file}")).ok());
+            .filter_map(|cpu| read(format!("{CPUS}/cpu{cpu}/{file}")).ok());
         lists.collect::<BTreeSet<_>>().len() as u32
     };
     let mut caches = (0..5)
@@ -82,7 +111,7 @@ fn topology() -> Topology {
 
 /// What to remember about this host beside its results.
 pub fn describe(name: Option<&str>) -> Host {
-    let sysctl = |name| read(&format!("/proc/sys/kernel/{name}")).ok();
+    let sysctl = |name| read(format!("/proc/sys/kernel/{name}")).ok();
     let has_quota = |dir: &&PathBuf| {
         fs::read_to_string(dir.join("cpu.max")).is_ok_and(|limit| !limit.starts_with("max"))
     };
@@ -93,7 +122,7 @@ pub fn describe(name: Option<&str>) -> Host {
             .unwrap_or_default(),
         kernel: sysctl("osrelease").unwrap_or_default(),
         topology: topology(),
-        cpufreq_governor: read(&format!("{CPUS}/cpu0/cpufreq/scaling_governor")).ok(),
+        cpufreq_governor: read(format!("{CPUS}/cpu0/cpufreq/scaling_governor")).ok(),
         numa_balancing: sysctl("numa_balancing").map(|mode| mode != "0"),
         cgroups_with_quota: cgroups().iter().filter(has_quota).count() as u32,
     }

@@ -6,8 +6,8 @@ use std::os::unix::net::UnixStream;
 use std::process::{Command, ExitStatus, Stdio};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::sync::{Arc, LazyLock};
+use std::thread;
 use std::time::{Duration, Instant};
-use std::{fmt, thread};
 
 use anyhow::{Context, Result, anyhow, ensure};
 
@@ -33,24 +33,17 @@ const READER_LEFT: i32 = 141;
 const OUTPUT_BYTES: usize = 1 << 20;
 
 /// The error of a job that overran.
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
+#[error("no answer within {}", humantime::format_duration(*.0))]
 pub struct TimedOut(pub Duration);
-
-impl fmt::Display for TimedOut {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "no answer within {}", humantime::format_duration(self.0))
-    }
-}
-
-impl std::error::Error for TimedOut {}
 
 /// A result on its way. Dropping the job kills the processes that it started.
 pub struct Job<T> {
     result: Receiver<Result<T>>,
     timeout: Duration,
     started: Instant,
-    /// Kills what the job started.
-    cancel: Option<Box<dyn Fn() + Send>>,
+    /// Hanging up on it kills what the job started.
+    keeper: Option<Arc<UnixStream>>,
 }
 
 impl<T: Send + 'static> Job<T> {
@@ -62,26 +55,8 @@ impl<T: Send + 'static> Job<T> {
             result,
             timeout,
             started: Instant::now(),
-            cancel: None,
+            keeper: None,
         }
-    }
-
-    /// Runs a program of known manners, and hands what it printed to `interpret`.
-    pub fn command(
-        mut command: Command,
-        timeout: Duration,
-        interpret: impl FnOnce(Output) -> Result<T> + Send + 'static,
-    ) -> Self {
-        let tether = Tether::tie(&mut command).map(Arc::new);
-        let ours = tether.as_ref().ok().cloned();
-        let mut job = Self::start(timeout, move || {
-            let tether = tether?;
-            command.stdin(Stdio::null());
-            // What it left in the background would hold the pipes open.
-            interpret(run(command, || tether.cut())?)
-        });
-        job.cancel = ours.map(|tether| Box::new(move || tether.cut()) as _);
-        job
     }
 
     /// Runs a command line of the user's that gives a reading. A pipeline fails if any part does,
@@ -111,17 +86,15 @@ impl<T: Send + 'static> Job<T> {
         let mut job = Self::start(timeout, move || {
             let shell = shell.context("/bin/sh has no `set -o pipefail`; install bash")?;
             let (ours, theirs) = sockets?;
-            let mut output = run(
-                keeper::command(&[shell, &[&script]].concat(), theirs),
-                || (),
-            )?;
+            let keeper = keeper::command(&[shell, &[&script]].concat(), theirs);
+            let mut output = run(keeper, || ())?;
             // Without an answer the keeper itself has failed, and its status says so.
             if let Some(outcome) = keeper::outcome(&ours) {
                 (output.status, output.took) = outcome;
             }
             interpret(output)
         });
-        job.cancel = ours.map(|ours| Box::new(move || drop(ours.shutdown(Shutdown::Write))) as _);
+        job.keeper = ours;
         job
     }
 
@@ -156,10 +129,20 @@ impl Job<()> {
 
 impl<T> Drop for Job<T> {
     fn drop(&mut self) {
-        if let Some(cancel) = &self.cancel {
-            cancel();
+        if let Some(keeper) = &self.keeper {
+            let _ = keeper.shutdown(Shutdown::Write);
         }
     }
+}
+
+/// What a program of known manners prints, if it succeeds in time.
+pub fn output_of(mut command: Command, timeout: Duration) -> Result<String> {
+    let tether = Arc::new(Tether::tie(command.stdin(Stdio::null()))?);
+    let ours = tether.clone();
+    // What it left in the background would hold the pipes open.
+    let output = Job::start(timeout, move || run(command, || tether.cut())).wait();
+    ours.cut();
+    Ok(output?.success()?.stdout)
 }
 
 /// Polls until `done`, or returns false after `timeout`.
@@ -225,12 +208,8 @@ fn run(mut command: Command, after: impl FnOnce()) -> Result<Output> {
 
 fn tail(mut pipe: impl Read) -> String {
     let mut kept = Vec::new();
-    while pipe
-        .by_ref()
-        .take(OUTPUT_BYTES as u64)
-        .read_to_end(&mut kept)
-        .is_ok_and(|n| n > 0)
-    {
+    let mut more = |kept: &mut _| (&mut pipe).take(OUTPUT_BYTES as u64).read_to_end(kept);
+    while more(&mut kept).is_ok_and(|n| n > 0) {
         kept.drain(..kept.len().saturating_sub(OUTPUT_BYTES));
     }
     encoding_rs::UTF_8.decode(&kept).0.into()

@@ -34,16 +34,9 @@ impl From<Status> for ExitCode {
     }
 }
 
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
+#[error("{1}")]
 struct Refusal(Status, String);
-
-impl Display for Refusal {
-    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
-        f.write_str(&self.1)
-    }
-}
-
-impl std::error::Error for Refusal {}
 
 impl Status {
     /// An error that ends the program with this status.

@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
+use procfs_core::{FromRead, process::Schedstat};
 
 use crate::sys::{self, field};
 
@@ -26,15 +27,11 @@ pub struct Usage {
 impl Usage {
     /// The usage of any thread since its start.
     pub fn of_pid(pid: i32) -> Result<Self> {
-        let schedstat = sys::read(format!("/proc/{pid}/schedstat"))?;
-        let mut times = schedstat
-            .split(' ')
-            .map_while(|ns| ns.parse().ok())
-            .map(Duration::from_nanos);
+        let times = Schedstat::from_file(format!("/proc/{pid}/schedstat"))?;
         let sched = sys::read(format!("/proc/{pid}/sched"))?;
         Ok(Self {
-            cpu: times.next().context("schedstat has no CPU time")?,
-            wait: times.next().context("schedstat has no waiting time")?,
+            cpu: Duration::from_nanos(times.sum_exec_runtime),
+            wait: Duration::from_nanos(times.run_delay),
             sleeps: field(&sched, "nr_voluntary_switches")?,
             preemptions: field(&sched, "nr_involuntary_switches")?,
             migrations: field(&sched, "se.nr_migrations")?,

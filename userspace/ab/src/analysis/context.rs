@@ -86,13 +86,8 @@ pub fn differences(fleet: &Fleet) -> Vec<String> {
         let mut found = settings_that_differ(run);
         for canary in &run.canaries {
             let letter = plan::letter(canary.arm);
-            found.extend(
-                canary
-                    .check
-                    .iter()
-                    .flatten()
-                    .map(|finding| format!("Under {letter}: {finding}")),
-            );
+            let findings = canary.check.iter().flatten();
+            found.extend(findings.map(|finding| format!("Under {letter}: {finding}")));
             if canary.partial {
                 found.push(format!(
                     "{letter} ran only SCHED_EXT tasks; the kernel's scheduler ran the rest."
@@ -199,24 +194,15 @@ pub fn notes(fleet: &Fleet, comparisons: &[Comparison]) -> Vec<String> {
         }
     }
     if fleet.is_pooled() {
-        let kinds = fleet.hosts().iter().map(|h| {
-            (
-                &h.description.kernel,
-                format!("{:?}", h.description.topology),
-            )
-        });
-        if kinds.collect::<BTreeSet<_>>().len() > 1 {
+        let hosts = fleet.hosts().iter().map(|host| &host.description);
+        let kinds = Vec::from_iter(hosts.map(|host| (&host.kernel, &host.topology)));
+        if kinds.iter().any(|kind| *kind != kinds[0]) {
             notes.push(
                 "The hosts differ in kernel or hardware; consider a report for each kind.".into(),
             );
         }
-        if fleet
-            .runs()
-            .map(|run| run.header.seed)
-            .collect::<BTreeSet<_>>()
-            .len()
-            < fleet.runs().count()
-        {
+        let seeds = BTreeSet::from_iter(fleet.runs().map(|run| run.header.seed));
+        if seeds.len() < fleet.runs().count() {
             notes.push("Some hosts share a seed and so switched in step, which makes the interval too narrow.".into());
         }
     }
@@ -262,45 +248,22 @@ fn how_it_ended(run: &Results) -> Vec<String> {
 
 fn lost_periods(run: &Results, arm: usize) -> Vec<String> {
     let letter = plan::letter(arm);
-    let void: Vec<_> = run
-        .periods()
-        .filter(|p| p.arm == arm)
-        .filter_map(|p| p.void.as_deref())
-        .collect();
-    let unread: Vec<_> = run
-        .periods_of(arm)
-        .filter_map(|p| p.readings.get(PRIMARY).err())
-        .collect();
-    let void = void.first().map(|why| {
-        format!(
-            "Void periods of {letter}: {} ({why}). Their blocks are left out.",
-            void.len()
-        )
-    });
-    let unread = unread.first().map(|why| {
-        format!(
-            "Periods of {letter} without a reading: {} ({why}).",
-            unread.len()
-        )
-    });
+    let tally = |whys: Vec<&str>| Some(format!("{} ({})", whys.len(), whys.first()?));
+    let periods = run.periods().filter(|p| p.arm == arm);
+    let void = tally(periods.filter_map(|p| p.void.as_deref()).collect());
+    let void = void.map(|n| format!("Void periods of {letter}: {n}. Their blocks are left out."));
+    let readings = run.periods_of(arm).map(|p| p.readings.get(PRIMARY));
+    let unread = tally(readings.filter_map(Result::err).collect());
+    let unread = unread.map(|n| format!("Periods of {letter} without a reading: {n}."));
     void.into_iter().chain(unread).collect()
 }
 
-fn what_changed_meanwhile(run: &Results) -> Vec<String> {
-    let mut notes = Vec::new();
-    let machines = run
-        .starts
-        .iter()
-        .map(|start| (&start.host.name, &start.host.kernel, &start.host.topology));
-    if machines
-        .clone()
-        .zip(machines.skip(1))
-        .any(|(before, after)| before != after)
-    {
-        notes
-            .push("The host's name, kernel or topology changed before the run was resumed.".into());
-    }
-    notes
+fn what_changed_meanwhile(run: &Results) -> Option<String> {
+    let hosts = run.starts.iter().map(|start| &start.host);
+    let mut machines = hosts.map(|host| (&host.name, &host.kernel, &host.topology));
+    let first = machines.next()?;
+    let note = "The host's name, kernel or topology changed before the run was resumed.";
+    machines.any(|later| later != first).then(|| note.into())
 }
 
 /// What a run that did not end in order may have left of the host.

@@ -24,12 +24,8 @@ pub struct HostRuns<'a> {
 
 impl HostRuns<'_> {
     pub fn pairs(&self, arm: usize, metric: &str) -> Pairs {
-        Pairs(
-            self.runs
-                .iter()
-                .flat_map(|run| run.pairs(arm, metric).0)
-                .collect(),
-        )
+        let runs = self.runs.iter();
+        Pairs(runs.flat_map(|run| run.pairs(arm, metric).0).collect())
     }
 
     /// A plan is usually repeated because of how it came out, which is a look at the data.
@@ -114,12 +110,8 @@ impl<'a> Fleet<'a> {
 
     /// Every host's pairs in one list: fit for counts and means, not for an interval.
     pub fn pairs(&self, arm: usize, metric: &str) -> Pairs {
-        Pairs(
-            self.0
-                .iter()
-                .flat_map(|host| host.pairs(arm, metric).0)
-                .collect(),
-        )
+        let runs = self.runs();
+        Pairs(runs.flat_map(|run| run.pairs(arm, metric).0).collect())
     }
 
     pub fn horizon(&self) -> Horizon {

@@ -80,29 +80,18 @@ impl Tuning {
             Some(_) => TuningOutcome::Keep,
         };
         let mut settings = Vec::new();
-        for (arm, knobs) in searched
-            .space
-            .iter()
-            .flat_map(|space| space.arms.iter().enumerate())
-        {
-            let changes = winner
-                .filter(|winner| winner.arm == arm)
-                .map(|winner| &winner.changes);
-            settings.extend(knobs.iter().enumerate().map(|(index, knob)| {
-                Varied {
-                    arm: plan.arms[arm].to_string(),
-                    name: knob.label(),
-                    given: knob.levels[knob.home].value.clone(),
-                    chosen: changes
-                        .and_then(|changes| changes.get(&knob.label()))
-                        .cloned()
-                        .unwrap_or_default(),
-                    relevance: winner
-                        .and_then(|winner| winner.relevance.get(arm)?.get(index))
-                        .copied(),
-                    knob: knob.clone(),
-                    arm_index: arm,
-                }
+        let arms = searched.space.iter().flat_map(|space| &space.arms);
+        for (arm, knobs) in arms.enumerate() {
+            let chosen = |knob: &Knob| winner.filter(|w| w.arm == arm)?.changes.get(&knob.label());
+            let relevance = |index: usize| winner?.relevance.get(arm)?.get(index).copied();
+            settings.extend(knobs.iter().enumerate().map(|(index, knob)| Varied {
+                arm: plan.arms[arm].to_string(),
+                name: knob.label(),
+                given: knob.levels[knob.home].value.clone(),
+                chosen: chosen(knob).cloned().unwrap_or_default(),
+                relevance: relevance(index),
+                knob: knob.clone(),
+                arm_index: arm,
             }));
         }
         let trials = searched.trials.iter().map(|trial| Tried {

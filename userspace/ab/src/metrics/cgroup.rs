@@ -74,17 +74,8 @@ impl Snapshot {
             .flat_map(|pattern| matching(pattern))
             .flatten();
         let totals = names.take(MAX_CGROUPS).flat_map(|name| {
-            let read = |file| host::read(&format!("{}/{name}/{file}", host::CGROUPS));
-            let used = read("cpu.stat").and_then(|text| {
-                let mut usage = text
-                    .lines()
-                    .filter_map(|line| line.strip_prefix("usage_usec "));
-                Ok(usage
-                    .next()
-                    .context("cpu.stat has no usage_usec")?
-                    .parse()?)
-            });
-            let stalled = read("cpu.pressure")
+            let used = host::cpu_used_us(name.as_ref());
+            let stalled = host::read(host::control_file(name.as_ref(), "cpu.pressure"))
                 .and_then(|text| Ok(CpuPressure::from_read(text.as_bytes())?.some.total));
             [
                 (format!("{name}{CPU}"), used),

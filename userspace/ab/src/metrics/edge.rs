@@ -24,20 +24,26 @@ pub struct Edge {
 pub enum Value {
     Gauge(f64),
     Counter(f64),
-    /// A histogram's `(upper bound, cumulative count)`; a summary has none.
-    Distribution {
-        sum: Option<f64>,
-        count: f64,
-        buckets: Vec<(f64, f64)>,
-    },
+    Distribution(Distribution),
 }
 
-fn growth(start: f64, end: f64) -> Result<f64> {
-    ensure!(end >= start, RESET);
-    Ok(end - start)
+#[derive(Clone, Debug, PartialEq)]
+pub struct Distribution {
+    pub sum: Option<f64>,
+    pub count: f64,
+    /// A histogram's `(upper bound, cumulative count)`; a summary has none.
+    pub buckets: Vec<(f64, f64)>,
 }
 
 impl Value {
+    pub fn distribution(sum: Option<f64>, count: f64, buckets: Vec<(f64, f64)>) -> Self {
+        Self::Distribution(Distribution {
+            sum,
+            count,
+            buckets,
+        })
+    }
+
     /// Applies `counts` to each pair of counts, and `sums` to the sums, which may rightly fall.
     fn combine(
         &self,
@@ -47,34 +53,28 @@ impl Value {
     ) -> Result<Self> {
         Ok(match (self, other) {
             (Self::Counter(a), Self::Counter(b)) => Self::Counter(counts(*a, *b)?),
-            (
-                Self::Distribution {
-                    sum,
-                    count,
-                    buckets,
-                },
-                Self::Distribution {
-                    sum: other_sum,
-                    count: other_count,
-                    buckets: others,
-                },
-            ) => {
+            (Self::Distribution(a), Self::Distribution(b)) => {
                 ensure!(
-                    buckets.iter().map(|b| b.0).eq(others.iter().map(|b| b.0)),
+                    a.buckets
+                        .iter()
+                        .map(|b| b.0)
+                        .eq(b.buckets.iter().map(|b| b.0)),
                     "the histogram's buckets differ between scrapes or between series"
                 );
-                let buckets = buckets.iter().zip(others);
-                Self::Distribution {
-                    sum: sum.zip(*other_sum).map(|(a, b)| sums(a, b)),
-                    count: counts(*count, *other_count)?,
-                    buckets: buckets
-                        .map(|(a, b)| Ok((a.0, counts(a.1, b.1)?)))
-                        .collect::<Result<_>>()?,
-                }
+                let buckets = a.buckets.iter().zip(&b.buckets);
+                let buckets = buckets.map(|(a, b)| Ok((a.0, counts(a.1, b.1)?)));
+                let sum = a.sum.zip(b.sum).map(|(a, b)| sums(a, b));
+                let count = counts(a.count, b.count)?;
+                Self::distribution(sum, count, buckets.collect::<Result<_>>()?)
             }
             _ => bail!("the metric changed its type"),
         })
     }
+}
+
+fn growth(start: f64, end: f64) -> Result<f64> {
+    ensure!(end >= start, RESET);
+    Ok(end - start)
 }
 
 /// A period's one number, and what is known about it besides.
@@ -125,11 +125,8 @@ impl Edge {
         match self.gained_since(start)? {
             Value::Gauge(_) => bail!("the metric changed its type"),
             Value::Counter(gain) => Ok(plain(gain / (self.at - start.at).as_secs_f64(), false)),
-            Value::Distribution {
-                sum,
-                count,
-                buckets,
-            } => {
+            Value::Distribution(seen) => {
+                let (count, buckets) = (seen.count, seen.buckets);
                 ensure!(count > 0.0, "nothing was observed");
                 let (histogram, overflow) = observations(&buckets);
                 let value = match quantile {
@@ -143,7 +140,7 @@ impl Edge {
                         let value = histogram.quantile(q * (finite + overflow) / finite);
                         value.ok_or(beyond.into())
                     }
-                    None => sum.map(|sum| sum / count).context("it has no _sum"),
+                    None => seen.sum.map(|sum| sum / count).context("it has no _sum"),
                 };
                 Ok(Reduced {
                     value,
@@ -196,11 +193,7 @@ mod tests {
 
     fn histogram(sum: f64, counts: [f64; 3]) -> Value {
         let buckets = [0.1, 0.2, f64::INFINITY].into_iter().zip(counts).collect();
-        Value::Distribution {
-            sum: Some(sum),
-            count: counts[2],
-            buckets,
-        }
+        Value::distribution(Some(sum), counts[2], buckets)
     }
 
     #[test]

@@ -124,20 +124,12 @@ impl Access {
             options += &option("header", &format!("{name}: {value}"));
         }
         let mut command = Command::new("curl");
+        let seconds = format!("{:.3}", timeout.as_secs_f64().max(0.001));
         command
-            .args([
-                "--disable",
-                "--silent",
-                "--show-error",
-                "--globoff",
-                "--no-buffer",
-            ])
-            .args(["--noproxy", "*", "--config", "-"])
+            .args(["--disable", "--silent", "--show-error", "--globoff"])
+            .args(["--no-buffer", "--noproxy", "*", "--config", "-"])
             .args(["--write-out", "%{stderr}%{http_code}"])
-            .args([
-                "--max-time",
-                &format!("{:.3}", timeout.as_secs_f64().max(0.001)),
-            ]);
+            .args(["--max-time", &seconds]);
         if let Some(path) = &self.ca_file {
             command.arg("--cacert").arg(path);
         }

@@ -62,11 +62,8 @@ const fn probed(
     compute: fn(&Window) -> Result<f64>,
 ) -> Neutral {
     Neutral {
-        name,
-        title,
-        effort: Effort::Sweep,
         probed: true,
-        compute,
+        ..metric(name, title, Effort::Sweep, compute)
     }
 }
 
@@ -134,7 +131,7 @@ pub fn find(name: &str) -> Option<&'static Neutral> {
 pub struct Sensors {
     census: Result<Census>,
     hardware: Result<ipc::Counters>,
-    latencies: Option<Latencies>,
+    latencies: Result<Latencies>,
 }
 
 /// Cumulative counters at one moment.
@@ -156,9 +153,10 @@ fn copy_of(error: &Error) -> Error {
 impl Sensors {
     pub fn open(wait_percentiles: bool) -> Result<Self> {
         let latencies = wait_percentiles.then(Latencies::attach).transpose();
+        let latencies = latencies.context("--wait-percentiles")?;
         sys::allow_more_files(2 * host::online_cpus().len() as u64);
         Ok(Self {
-            latencies: latencies.context("--wait-percentiles")?,
+            latencies: latencies.context("it takes --wait-percentiles"),
             census: Census::attach(),
             hardware: ipc::Counters::instructions_and_cycles(),
         })
@@ -170,14 +168,11 @@ impl Sensors {
     }
 
     pub fn snapshot(&self, effort: Effort) -> Snapshot {
-        fn sweep<S, T>(effort: Effort, source: Result<&S>, read: fn(&S) -> Result<T>) -> Result<T> {
-            ensure!(effort == Effort::Sweep, "it was not read");
-            read(source?)
+        fn sweep<S, T>(due: bool, source: &Result<S>, read: fn(&S) -> Result<T>) -> Result<T> {
+            ensure!(due, "it was not read");
+            read(source.as_ref().map_err(copy_of)?)
         }
-        let latencies = self
-            .latencies
-            .as_ref()
-            .context("it takes --wait-percentiles");
+        let due = effort == Effort::Sweep;
         Snapshot {
             at: Instant::now(),
             wait_ns_and_slices: parse("/proc/schedstat", schedstat),
@@ -186,13 +181,9 @@ impl Sensors {
             stalled_us: parse("/proc/pressure/cpu", |text| {
                 Some(CpuPressure::from_read(text.as_bytes()).ok()?.some.total)
             }),
-            tasks: sweep(effort, self.census.as_ref().map_err(copy_of), Census::take),
-            hardware: sweep(
-                effort,
-                self.hardware.as_ref().map_err(copy_of),
-                ipc::Counters::read,
-            ),
-            waits: sweep(effort, latencies, Latencies::ungrouped),
+            tasks: sweep(due, &self.census, Census::take),
+            hardware: sweep(due, &self.hardware, ipc::Counters::read),
+            waits: sweep(due, &self.latencies, Latencies::ungrouped),
         }
     }
 
@@ -201,7 +192,7 @@ impl Sensors {
         let mut readings = Readings::default();
         for metric in ALL
             .iter()
-            .filter(|metric| !metric.probed || self.latencies.is_some())
+            .filter(|metric| !metric.probed || self.latencies.is_ok())
         {
             readings.add(metric.name, metric.between(start, end));
         }

@@ -133,11 +133,7 @@ impl Samples {
         let mut buckets = self.buckets.clone();
         buckets.sort_by(|a, b| a.0.total_cmp(&b.0));
         let (sum, count) = (self.sum, self.count?);
-        (sum.is_some() || !buckets.is_empty()).then_some(Value::Distribution {
-            sum,
-            count,
-            buckets,
-        })
+        (sum.is_some() || !buckets.is_empty()).then_some(Value::distribution(sum, count, buckets))
     }
 }
 
@@ -252,11 +248,7 @@ untyped 1
     }
 
     fn distribution(sum: f64, count: f64, buckets: &[(f64, f64)]) -> Value {
-        Value::Distribution {
-            sum: Some(sum),
-            count,
-            buckets: buckets.into(),
-        }
+        Value::distribution(Some(sum), count, buckets.into())
     }
 
     #[test]

@@ -114,19 +114,10 @@ impl Server<'_> {
     fn ask(&self, expression: &str, time: Option<f64>) -> Result<(Vec<Sample>, Instant)> {
         let (base, parameters) = self.url.split_once('?').unwrap_or((self.url, ""));
         let base = base.trim_end_matches('/').trim_end_matches("/api/v1/query");
-        let query = format!(
-            "query={}",
-            utf8_percent_encode(expression, NON_ALPHANUMERIC)
-        );
-        let time = time
-            .map(|time| format!("time={time:.3}"))
-            .unwrap_or_default();
-        let parameters = Vec::from_iter(
-            [&query, &time, parameters]
-                .into_iter()
-                .filter(|p| !p.is_empty()),
-        );
-        let url = format!("{base}/api/v1/query?{}", parameters.join("&"));
+        let query = utf8_percent_encode(expression, NON_ALPHANUMERIC);
+        let mut url = format!("{base}/api/v1/query?query={query}");
+        url.extend(time.map(|time| format!("&time={time:.3}")));
+        url.extend((!parameters.is_empty()).then(|| format!("&{parameters}")));
         let timeout = self.deadline.saturating_duration_since(Instant::now());
         let answer = self
             .access
@@ -250,11 +241,7 @@ fn distribution(samples: &[Sample]) -> Result<Value> {
         .last()
         .filter(|last| last.0.is_infinite())
         .context(CURE)?;
-    Ok(Value::Distribution {
-        sum: None,
-        count,
-        buckets,
-    })
+    Ok(Value::distribution(None, count, buckets))
 }
 
 #[cfg(test)]

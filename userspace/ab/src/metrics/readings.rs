@@ -1,7 +1,6 @@
 //! What a period measured. The serialised form is part of the results format.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
@@ -23,19 +22,12 @@ pub struct Readings {
 }
 
 /// The error of a reading that went off the top of its scale.
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
+#[error("{why}")]
 pub struct AtLeast {
     pub bound: f64,
     pub why: String,
 }
-
-impl fmt::Display for AtLeast {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(&self.why)
-    }
-}
-
-impl std::error::Error for AtLeast {}
 
 impl Readings {
     pub fn add(&mut self, name: &str, reading: anyhow::Result<f64>) {

@@ -4,7 +4,7 @@ use std::fmt;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use clap::{ArgGroup, Args};
 use serde::{Deserialize, Serialize};
 
@@ -207,33 +207,19 @@ impl Source {
     /// Takes a reading; for a benchmark, that is one run of it. A query covers the `span` that
     /// ends now.
     pub fn read(&self, timeout: Duration, span: Duration) -> Job<Edge> {
-        let now = Instant::now();
+        let (now, is_wall_time, is_counter) =
+            (Instant::now(), self.is_wall_time(), self.needs_opening());
         match self.clone() {
-            Self::Command {
-                command,
-                counter,
-                pick,
-            } => Job::shell(&command, timeout, move |output| {
-                let kind = if counter {
-                    Value::Counter
-                } else {
-                    Value::Gauge
-                };
-                Ok(Edge::now(kind(pick.number(&output.success()?.stdout)?)))
-            }),
-            Self::Bench {
-                command,
-                prints,
-                pick,
-            } => Job::shell(&command, timeout, move |output| {
-                let output = output.success()?;
-                let value = if prints {
-                    pick.number(&output.stdout)?
-                } else {
-                    output.took.as_secs_f64()
-                };
-                Ok(Edge::now(Value::Gauge(value)))
-            }),
+            Self::Command { command, pick, .. } | Self::Bench { command, pick, .. } => {
+                Job::shell(&command, timeout, move |output| {
+                    let output = output.success()?;
+                    Ok(Edge::now(match (is_wall_time, is_counter) {
+                        (true, _) => Value::Gauge(output.took.as_secs_f64()),
+                        (_, true) => Value::Counter(pick.number(&output.stdout)?),
+                        _ => Value::Gauge(pick.number(&output.stdout)?),
+                    }))
+                })
+            }
             Self::Url {
                 url,
                 series,
@@ -243,18 +229,18 @@ impl Source {
             } => Job::start(timeout, move || {
                 let edge = openmetrics::scrape(&url, &access, &series.parse()?, kind, timeout)?;
                 for value in edge.series.values() {
-                    match (value, quantile) {
-                        (Value::Distribution { buckets, .. }, Some(_)) if !buckets.is_empty() => {}
-                        (_, Some(_)) => {
-                            bail!("{series} is not a histogram; leave out --metric-quantile")
-                        }
-                        (Value::Distribution { sum: None, .. }, None) => {
-                            bail!(
-                                "{series} has no _sum to take a mean from; give --metric-quantile"
-                            )
-                        }
-                        (_, None) => {}
-                    }
+                    let (has_buckets, lacks_sum) = match value {
+                        Value::Distribution(seen) => (!seen.buckets.is_empty(), seen.sum.is_none()),
+                        _ => (false, false),
+                    };
+                    ensure!(
+                        quantile.is_none() || has_buckets,
+                        "{series} is not a histogram; leave out --metric-quantile"
+                    );
+                    ensure!(
+                        quantile.is_some() || !lacks_sum,
+                        "{series} has no _sum to take a mean from; give --metric-quantile"
+                    );
                 }
                 Ok(edge)
             }),
@@ -311,20 +297,15 @@ impl Source {
 impl fmt::Display for Source {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self {
-            Self::Command {
-                command,
-                counter: true,
-                pick,
-            } => write!(f, "rate per second of `{command}`{pick}"),
-            Self::Command { command, pick, .. }
-            | Self::Bench {
-                command,
-                prints: true,
-                pick,
-            } => {
+            Self::Bench { command, .. } if self.is_wall_time() => {
+                write!(f, "seconds taken by `{command}`")
+            }
+            Self::Command { command, pick, .. } if self.needs_opening() => {
+                write!(f, "rate per second of `{command}`{pick}")
+            }
+            Self::Command { command, pick, .. } | Self::Bench { command, pick, .. } => {
                 write!(f, "number printed by `{command}`{pick}")
             }
-            Self::Bench { command, .. } => write!(f, "seconds taken by `{command}`"),
             Self::Url {
                 url,
                 series,

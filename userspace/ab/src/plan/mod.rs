@@ -71,10 +71,6 @@ impl Plan {
             (2..=MAX_ARMS).contains(&arms),
             "give --arm 2 to {MAX_ARMS} times, not {arms}; the first is the baseline"
         );
-        self.validate_all_but_arms()
-    }
-
-    pub fn validate_all_but_arms(&self) -> Result<()> {
         ensure!(
             (2..=MAX_BLOCKS).contains(&self.blocks),
             "--blocks must be 2 to {MAX_BLOCKS}"

@@ -11,20 +11,13 @@ pub struct Census(ProbesSkel<'static>);
 
 impl Census {
     pub fn attach() -> Result<Self> {
-        let mut skeleton = super::load(&["census_"], |_| Ok(()))?;
-        super::attach(&mut skeleton)?;
-        Ok(Self(skeleton))
+        super::load(&["census_"], |_| Ok(())).map(Self)
     }
 
     /// Visits every task. Only the difference between two results has a meaning.
     pub fn take(&self) -> Result<Counts> {
         super::visit_tasks(&self.0.links.census_living)?;
-        Ok(self
-            .0
-            .maps
-            .bss_data
-            .as_ref()
-            .context("the census has no totals")?
-            .totals)
+        let variables = self.0.maps.bss_data.as_ref();
+        Ok(variables.context("the census has no totals")?.totals)
     }
 }

@@ -90,7 +90,6 @@ impl Groups {
             Tally::prepare(open, super::cpu_count()?)
         })?;
         let tally = Tally::new(&mut skeleton)?;
-        super::attach(&mut skeleton)?;
         super::visit_tasks(&skeleton.links.latency_prepare)?;
         let mut groups = Self {
             cgroups: Cgroups::new(),

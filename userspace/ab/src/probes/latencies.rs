@@ -10,9 +10,7 @@ pub struct Latencies(ProbesSkel<'static>);
 
 impl Latencies {
     pub fn attach() -> Result<Self> {
-        let mut skeleton = super::load(&["latency_"], |_| Ok(()))?;
-        super::attach(&mut skeleton)?;
-        Ok(Self(skeleton))
+        super::load(&["latency_"], |_| Ok(())).map(Self)
     }
 
     /// The counts since attaching.

@@ -43,7 +43,8 @@ thread_local! {
     static WARNINGS: RefCell<String> = const { RefCell::new(String::new()) };
 }
 
-/// Loads the programs whose names begin with one of `prefixes`.
+/// Loads and attaches the programs whose names begin with one of `prefixes`. Nothing is pinned, so
+/// the kernel detaches them however this process ends.
 fn load(
     prefixes: &[&str],
     configure: impl FnOnce(&mut OpenProbesSkel) -> Result<()>,
@@ -62,7 +63,7 @@ fn load(
         program.set_autoload(prefixes.iter().any(is_wanted));
     }
     configure(&mut open)?;
-    open.load().with_context(|| {
+    let mut skeleton = open.load().with_context(|| {
         if sys::effective_uid() != 0 {
             return "cannot load BPF tracing programs, which needs root".into();
         }
@@ -70,17 +71,14 @@ fn load(
         let lines = Vec::from_iter(warnings.lines());
         let last = lines[lines.len().saturating_sub(LINES_SHOWN)..].join("\n");
         format!("the kernel refused the BPF tracing programs:\n{last}\n")
-    })
+    })?;
+    let attached = skeleton.attach();
+    attached.context("cannot attach to the scheduler's tracepoints")?;
+    Ok(skeleton)
 }
 
 fn remember(_: PrintLevel, warning: String) {
     WARNINGS.with_borrow_mut(|warnings| *warnings += &warning);
-}
-
-/// Nothing is pinned, so the kernel detaches the programs however this process ends.
-fn attach(skeleton: &mut ProbesSkel) -> Result<()> {
-    let attached = skeleton.attach();
-    attached.context("cannot attach to the scheduler's tracepoints")
 }
 
 fn options<'a>(open: &'a mut OpenProbesSkel) -> Result<&'a mut types::rodata> {

@@ -172,7 +172,6 @@ impl Subjects {
             maps.subject_cgroups.set_max_entries(MAX_CGROUPS)?;
             Tally::prepare(open, cpus)
         })?;
-        super::attach(&mut skeleton)?;
         let mut subjects = Self {
             tally: Tally::new(&mut skeleton)?,
             histories: Histories(Mapped::new(&skeleton.maps.histories)?),

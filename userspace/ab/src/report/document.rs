@@ -1,5 +1,7 @@
 //! The shell of a page that has no scripts and nothing to fetch.
 
+use std::fmt::Display;
+
 use super::svg::escape;
 
 /// `title` is text. `style` adds to the common style sheet, and `body` is HTML.
@@ -21,4 +23,10 @@ pub fn document(title: &str, style: &str, body: &str) -> String {
 </html>
 "#
     )
+}
+
+/// Each entry has the class that colours its swatch, and its HTML.
+pub fn legend(entries: impl Iterator<Item = (impl Display, String)>) -> String {
+    let items = entries.map(|(class, html)| format!(r#"<li><i class="{class}"></i>{html}</li>"#));
+    format!(r#"<ul class="legend">{}</ul>"#, String::from_iter(items))
 }

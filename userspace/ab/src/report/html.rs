@@ -1,7 +1,7 @@
 //! The report as one page, with no scripts and nothing to fetch.
 
-use super::document::document;
-use super::plots::{self, EffectRow};
+use super::document::{self, document};
+use super::plots;
 use super::svg::escape;
 use super::tables::{self, Table};
 use super::{tuning, words};
@@ -37,21 +37,11 @@ pub fn html(report: &Report, fleet: &Fleet) -> String {
     body += &section("Latency distributions", distributions(fleet));
     for (comparison, arm) in report.comparisons.iter().zip(1..) {
         body += &table(tables::hosts(report, comparison), None);
-        let secondaries = comparison.secondary.iter();
-        let further = comparison.further.iter().map(|f| EffectRow {
-            label: f.title.clone(),
-            arm,
-            estimate: &f.estimate,
-        });
-        let rows = secondaries.map(|s| EffectRow {
-            label: tables::starred(s),
-            arm,
-            estimate: &s.estimate,
-        });
-        body += &table(
-            tables::metrics(comparison),
-            plots::effects(further.chain(rows).collect(), None, "change against A"),
-        );
+        let (further, secondary) = (comparison.further.iter(), comparison.secondary.iter());
+        let further = further.map(|f| (f.title.clone(), arm, &f.estimate));
+        let rows = further.chain(secondary.map(|s| (tables::starred(s), arm, &s.estimate)));
+        let plot = plots::effects(rows.collect(), None, "change against A");
+        body += &table(tables::metrics(comparison), plot);
     }
     body += &table(tables::switching(report), None);
     body += &table(tables::in_effect(report), None);
@@ -100,88 +90,46 @@ fn verdict(report: &Report, comparison: &Comparison) -> String {
 }
 
 fn table(table: Option<Table>, plot: Option<String>) -> String {
-    let Some(Table {
-        title,
-        rows,
-        footnotes,
-    }) = table
-    else {
+    let Some(table) = table else {
         return String::new();
     };
     let row = |(i, cells): (usize, &Vec<String>)| {
         format!("<tr>{}</tr>", all(if i == 0 { "th" } else { "td" }, cells))
     };
-    let rows: String = rows.iter().enumerate().map(row).collect();
-    let content = format!(
-        "{}<table>{rows}</table>{}",
-        plot.unwrap_or_default(),
-        all("small", &footnotes)
-    );
-    section(&title, Some(content))
+    let rows: String = table.rows.iter().enumerate().map(row).collect();
+    let (plot, footnotes) = (plot.unwrap_or_default(), all("small", &table.footnotes));
+    let content = format!("{plot}<table>{rows}</table>{footnotes}");
+    section(&table.title, Some(content))
 }
 
 fn legend(fleet: &Fleet) -> String {
-    let entry = |(arm, name): (usize, &plan::Arm)| {
-        format!(
-            "<li><i class=\"{}\"></i>{} {}</li>",
-            plots::class(arm),
-            plan::letter(arm),
-            tag("code", &name.to_string())
-        )
-    };
-    format!(
-        "<ul class=\"legend\">{}</ul>",
-        fleet
-            .plan()
-            .arms
-            .iter()
-            .enumerate()
-            .map(entry)
-            .collect::<String>()
-    )
+    let entries = fleet.plan().arms.iter().enumerate().map(|(arm, name)| {
+        let name = tag("code", &name.to_string());
+        (plots::class(arm), format!("{} {name}", plan::letter(arm)))
+    });
+    document::legend(entries)
 }
 
 fn primary_effects(report: &Report) -> Option<String> {
     let mut rows = Vec::new();
-    for (
-        Comparison {
-            letter,
-            arm: name,
-            estimate,
-            by_host,
-            ..
-        },
-        arm,
-    ) in report.comparisons.iter().zip(1..)
-    {
-        let label = if by_host.is_empty() {
-            format!("{letter}: {name}")
-        } else {
-            format!("{letter} on all hosts")
+    for (comparison, arm) in report.comparisons.iter().zip(1..) {
+        let letter = comparison.letter;
+        let label = match comparison.by_host[..] {
+            [] => format!("{letter}: {}", comparison.arm),
+            _ => format!("{letter} on all hosts"),
         };
-        rows.push(EffectRow {
-            label,
-            arm,
-            estimate,
-        });
-        rows.extend(by_host.iter().map(|h| EffectRow {
-            label: format!("{letter} on {}", h.host),
-            arm,
-            estimate: &h.estimate,
-        }));
+        rows.push((label, arm, &comparison.estimate));
+        let hosts = comparison.by_host.iter();
+        rows.extend(hosts.map(|h| (format!("{letter} on {}", h.host), arm, &h.estimate)));
     }
     let axis_title = match report.plan.better {
         Better::Higher => "← worse     change against A     better →",
         Better::Lower => "← better     change against A     worse →",
     };
-    let plot = plots::effects(rows, Some(report.plan.margin_pct), axis_title)?;
-    Some(figure(
-        plot,
-        &format!(
-            "Bars are confidence intervals. The band is the margin, ±{}%.",
-            report.plan.margin_pct
-        ),
-    ))
+    let margin = report.plan.margin_pct;
+    let plot = plots::effects(rows, Some(margin), axis_title)?;
+    let caption = format!("Bars are confidence intervals. The band is the margin, ±{margin}%.");
+    Some(figure(plot, &caption))
 }
 
 fn timelines(fleet: &Fleet) -> Option<String> {
@@ -218,39 +166,28 @@ fn distributions(fleet: &Fleet) -> Option<String> {
         };
         arms().map(of_arm).collect()
     };
-    let primary = plots::tails(
-        &merged(PRIMARY),
-        |value| value.to_string(),
-        "the primary metric",
-    )
-    .map(|plot| {
-        figure(
-            plot,
-            "The share of the primary metric's observations that exceeded each value.",
-        )
-    });
-    let waits = plots::tails(
-        &merged(WAIT_HISTOGRAM),
+    let tails = |name, label, axis_title, caption| {
+        Some(figure(
+            plots::tails(&merged(name), label, axis_title)?,
+            caption,
+        ))
+    };
+    let caption = "The share of the primary metric's observations that exceeded each value.";
+    let primary = tails(PRIMARY, |v| v.to_string(), "the primary metric", caption);
+    let caption = "The share of all run-queue waits that lasted longer than each time.";
+    let waits = tails(
+        WAIT_HISTOGRAM,
         words::microseconds,
         "run-queue wait",
-    )
-    .map(|plot| {
-        figure(
-            plot,
-            "The share of all run-queue waits that lasted longer than each time.",
-        )
-    })
-    .or_else(|| {
-        let means = arms().map(|arm| {
-            readings(arm)
-                .filter_map(|r| r.get(WAIT_MEAN).ok())
-                .collect()
-        });
-        let plot = plots::strips(&means.collect::<Vec<_>>(), "mean run-queue wait (µs)")?;
-        Some(figure(
-            plot,
-            "One dot for each period. With --wait-percentiles, every single wait is counted.",
-        ))
+        caption,
+    );
+    let waits = waits.or_else(|| {
+        let means = |arm| readings(arm).flat_map(|r| r.get(WAIT_MEAN)).collect();
+        let means = Vec::from_iter(arms().map(means));
+        let plot = plots::strips(&means, "mean run-queue wait (µs)")?;
+        let caption =
+            "One dot for each period. With --wait-percentiles, every single wait is counted.";
+        Some(figure(plot, caption))
     });
     let figures: String = primary.into_iter().chain(waits).collect();
     (!figures.is_empty()).then(|| legend(fleet) + &figures)

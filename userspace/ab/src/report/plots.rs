@@ -19,11 +19,8 @@ pub fn class(arm: usize) -> String {
     format!("arm-{}", plan::letter(arm))
 }
 
-pub struct EffectRow<'a> {
-    pub label: String,
-    pub arm: usize,
-    pub estimate: &'a Estimate,
-}
+/// A label, the arm that gives it its colour, and the effect.
+pub type EffectRow<'a> = (String, usize, &'a Estimate);
 
 fn shortened(label: &str) -> String {
     // A password is known by what follows it, so it is masked before the cut.
@@ -41,19 +38,15 @@ pub fn effects(
     margin_pct: Option<f64>,
     axis_title: &str,
 ) -> Option<String> {
-    rows.retain(|row| row.estimate.effect_pct.is_some());
+    rows.retain(|(.., estimate)| estimate.effect_pct.is_some());
     if rows.is_empty() {
         return None;
     }
     let bottom = TOP + ROW_HEIGHT * rows.len() as f64;
     let margin = margin_pct.unwrap_or(0.0);
-    let ends = rows.iter().flat_map(|row| {
-        [
-            row.estimate.effect_pct,
-            row.estimate.ci_low_pct,
-            row.estimate.ci_high_pct,
-        ]
-    });
+    let ends = rows
+        .iter()
+        .flat_map(|(.., e)| [e.effect_pct, e.ci_low_pct, e.ci_high_pct]);
     let ends: Vec<f64> = ends.flatten().chain([-margin, margin]).collect();
     // One huge effect must not flatten all the others.
     let compressed = rows.len() > 1 && ends.iter().any(|end| end.abs() > 200.0);
@@ -81,8 +74,7 @@ pub fn effects(
     svg.band("margin", (pixel(-margin), pixel(margin)), (TOP, bottom));
     svg.x_axis(x, (TOP, bottom), ticks, axis_title);
     svg.line("zero", [(pixel(0.0), TOP), (pixel(0.0), bottom)]);
-    for (i, row) in rows.iter().enumerate() {
-        let (label, arm, estimate) = (&row.label, &row.arm, row.estimate);
+    for (i, (label, arm, estimate)) in rows.iter().enumerate() {
         let (y, effect) = (TOP + ROW_HEIGHT * (i as f64 + 0.5), estimate.effect_pct?);
         svg.text("end", (x.from - 10.0, y), &shortened(label));
         if let Some(interval) = estimate.interval() {
@@ -91,7 +83,9 @@ pub fn effects(
                 [interval.low, interval.high].map(|end| (pixel(end), y)),
             );
         }
-        let interval = words::interval(estimate).unwrap_or("no interval yet".into());
+        let interval = estimate
+            .interval()
+            .map_or("no interval yet".into(), words::range);
         svg.dot(
             &class(*arm),
             (pixel(effect), y),

@@ -6,18 +6,9 @@ pub const WIDTH: f64 = 880.0;
 
 /// Makes any text safe as the content of an element or of a quoted attribute.
 pub fn escape(text: &str) -> String {
-    let escapes = [
-        ("&", "&amp;"),
-        ("<", "&lt;"),
-        (">", "&gt;"),
-        ("\"", "&quot;"),
-        ("'", "&#39;"),
-    ];
-    escapes
-        .iter()
-        .fold(words::printable(text), |text, (raw, entity)| {
-            text.replace(raw, entity)
-        })
+    let text = words::printable(text).replace('&', "&amp;");
+    let text = text.replace('<', "&lt;").replace('>', "&gt;");
+    text.replace('"', "&quot;").replace('\'', "&#39;")
 }
 
 /// Maps a range of values to a range of pixels.

@@ -14,48 +14,39 @@ pub struct Table {
     pub footnotes: Vec<String>,
 }
 
+impl Table {
+    /// `None` if it would have a heading alone.
+    fn new(title: &str, rows: Vec<Vec<String>>, footnotes: Vec<String>) -> Option<Self> {
+        (rows.len() > 1).then(|| Self {
+            title: title.into(),
+            rows,
+            footnotes,
+        })
+    }
+}
+
 fn or_dash(cell: Option<String>) -> String {
     cell.unwrap_or("-".into())
 }
 
 fn heading(first: &str, comparison: &Comparison) -> Vec<String> {
-    [
-        first,
-        "A",
-        &comparison.letter.to_string(),
-        "change",
-        "interval",
-    ]
-    .map(String::from)
-    .into()
+    let letter = &comparison.letter.to_string();
+    Vec::from([first, "A", letter, "change", "interval"].map(String::from))
 }
 
 fn row(name: String, estimate: &Estimate) -> Vec<String> {
+    let level = |typical: Option<f64>, mean| or_dash(typical.or(mean).map(words::number));
     vec![
         name,
-        or_dash(
-            estimate
-                .baseline_typical
-                .or(estimate.baseline_mean)
-                .map(words::number),
-        ),
-        or_dash(
-            estimate
-                .arm_typical
-                .or(estimate.arm_mean)
-                .map(words::number),
-        ),
+        level(estimate.baseline_typical, estimate.baseline_mean),
+        level(estimate.arm_typical, estimate.arm_mean),
         or_dash(estimate.effect_pct.map(words::percent)),
-        or_dash(words::interval(estimate)),
+        or_dash(estimate.interval().map(words::range)),
     ]
 }
 
 pub fn starred(secondary: &Secondary) -> String {
-    format!(
-        "{}{}",
-        secondary.title,
-        if secondary.differs { " *" } else { "" }
-    )
+    secondary.title.to_owned() + if secondary.differs { " *" } else { "" }
 }
 
 pub fn metrics(comparison: &Comparison) -> Option<Table> {
@@ -95,11 +86,7 @@ pub fn metrics(comparison: &Comparison) -> Option<Table> {
         }
     }
     let title = format!("{} against A, by metric", comparison.letter);
-    (comparison.estimate.blocks > 0).then_some(Table {
-        title,
-        rows,
-        footnotes,
-    })
+    Table::new(&title, rows, footnotes).filter(|_| comparison.estimate.blocks > 0)
 }
 
 pub fn hosts(report: &Report, comparison: &Comparison) -> Option<Table> {
@@ -115,11 +102,7 @@ pub fn hosts(report: &Report, comparison: &Comparison) -> Option<Table> {
         rows.push(cells);
     }
     let title = format!("{} against A, by host", comparison.letter);
-    (rows.len() > 1).then_some(Table {
-        title,
-        rows,
-        footnotes: Vec::new(),
-    })
+    Table::new(&title, rows, Vec::new())
 }
 
 pub fn switching(report: &Report) -> Option<Table> {
@@ -156,11 +139,7 @@ pub fn switching(report: &Report) -> Option<Table> {
     let footnotes = vec![
         "Waits are run-queue means: during the switch and wash-out, and while measuring.".into(),
     ];
-    (rows.len() > 1).then_some(Table {
-        title: "What switching cost".into(),
-        rows,
-        footnotes,
-    })
+    Table::new("What switching cost", rows, footnotes)
 }
 
 /// Every arm's scheduler, settings and assignments, side by side.
@@ -192,14 +171,10 @@ pub fn in_effect(report: &Report) -> Option<Table> {
     {
         rows.push(row(path, &|arm| arm.assigned.get(path).cloned()));
     }
-    (!arms.is_empty()).then(|| Table {
-        title: "What was in effect".into(),
-        rows,
-        footnotes: arms
-            .iter()
-            .map(|arm| format!("{}: {}", arm.letter, arm.arm))
-            .collect(),
-    })
+    let names = arms
+        .iter()
+        .map(|arm| format!("{}: {}", arm.letter, arm.arm));
+    Table::new("What was in effect", rows, names.collect()).filter(|_| !arms.is_empty())
 }
 
 /// The lists that follow the tables, each under its title.

@@ -43,13 +43,8 @@ fn section(title: &str, lines: impl IntoIterator<Item = String>) -> String {
 
 fn table(table: Table) -> String {
     let width = |column: usize| {
-        table
-            .rows
-            .iter()
-            .map(|row| row[column].chars().count())
-            .max()
-            .unwrap_or(0)
-            .min(200)
+        let widths = table.rows.iter().map(|row| row[column].chars().count());
+        widths.max().unwrap_or(0).min(200)
     };
     let widths: Vec<usize> = (0..table.rows[0].len()).map(width).collect();
     let lines = table.rows.iter().map(|row| {

@@ -8,7 +8,7 @@ use crate::metrics::source::Source;
 use crate::plan::{Better, MAX_BLOCKS};
 use crate::results::Host;
 use crate::secrets;
-use crate::stats::Verdict;
+use crate::stats::{Interval, Verdict};
 
 /// About four significant digits.
 pub fn number(value: f64) -> String {
@@ -44,25 +44,18 @@ pub fn count(n: u64, noun: &str) -> String {
     format!("{n} {noun}{}", if n == 1 { "" } else { "s" })
 }
 
-pub fn interval(estimate: &Estimate) -> Option<String> {
-    estimate
-        .interval()
-        .map(|interval| format!("{} to {}", percent(interval.low), percent(interval.high)))
+pub fn time_left(left: Duration) -> String {
+    duration(Duration::from_secs(left.as_secs())) + " left"
+}
+
+pub fn range(Interval { low, high }: Interval) -> String {
+    format!("{} to {}", percent(low), percent(high))
 }
 
 /// Keeps text from a results file or a task's name from steering the terminal, or giving away a
 /// password. All that is shown passes through here.
 pub fn printable(text: &str) -> String {
-    secrets::mask(text)
-        .chars()
-        .map(|c| {
-            if c.is_control() && c != '\n' {
-                '\u{fffd}'
-            } else {
-                c
-            }
-        })
-        .collect()
+    secrets::mask(text).replace(|c: char| c.is_control() && c != '\n', "\u{fffd}")
 }
 
 pub fn host(host: &Host) -> String {
@@ -177,26 +170,28 @@ pub fn explanation(report: &Report, comparison: &Comparison) -> Vec<String> {
         ));
     }
     let blocks = count(estimate.blocks as u64, "block");
-    sentences.push(match (estimate.effect_pct, interval(estimate)) {
-        (Some(effect), Some(interval)) => format!(
-            "The metric changed by {} ({}% interval: {interval}) over {blocks}.",
-            percent(effect),
-            confidence(report)
-        ),
-        (Some(effect), None) => {
-            format!(
-                "The metric changed by {} over {blocks}, too few for an interval.",
-                percent(effect)
-            )
-        }
-        (None, _) if estimate.blocks < 2 || report.hosts.len() > 1 => {
-            format!("There is too little to compare, with usable readings from {blocks}.")
-        }
-        (None, _) if estimate.baseline_mean == estimate.arm_mean => {
-            "The metric never changed, so its source is probably stale or too coarse.".into()
-        }
-        (None, _) => "The baseline averaged zero, so the change is no percentage of it.".into(),
-    });
+    sentences.push(
+        match (estimate.effect_pct, estimate.interval().map(range)) {
+            (Some(effect), Some(interval)) => format!(
+                "The metric changed by {} ({}% interval: {interval}) over {blocks}.",
+                percent(effect),
+                confidence(report)
+            ),
+            (Some(effect), None) => {
+                format!(
+                    "The metric changed by {} over {blocks}, too few for an interval.",
+                    percent(effect)
+                )
+            }
+            (None, _) if estimate.blocks < 2 || report.hosts.len() > 1 => {
+                format!("There is too little to compare, with usable readings from {blocks}.")
+            }
+            (None, _) if estimate.baseline_mean == estimate.arm_mean => {
+                "The metric never changed, so its source is probably stale or too coarse.".into()
+            }
+            (None, _) => "The baseline averaged zero, so the change is no percentage of it.".into(),
+        },
+    );
     if let (Some(name), Some(pct)) = (&report.plan.covariate, comparison.covariate_explained_pct) {
         sentences.push(format!(
             "It is adjusted for {name}, which explained {pct:.0}% of the noise."
@@ -307,14 +302,8 @@ pub fn method(report: &Report) -> Vec<(&'static str, String)> {
             .map(|also| ("Also", format!("{}: {}", also.name, also.source))),
     );
     if !plan.guards.is_empty() {
-        rows.push((
-            "Guards",
-            plan.guards
-                .iter()
-                .map(ToString::to_string)
-                .collect::<Vec<_>>()
-                .join("; "),
-        ));
+        let guards = Vec::from_iter(plan.guards.iter().map(ToString::to_string));
+        rows.push(("Guards", guards.join("; ")));
     }
     if let [only] = &report.hosts[..] {
         rows.push(("Host", format!("{}: {}", only.name, host(only))));

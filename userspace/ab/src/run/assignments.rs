@@ -189,12 +189,7 @@ fn files(assignment: &Assignment) -> Result<Vec<String>> {
 }
 
 fn note(entries: &[Entry]) -> Result<()> {
-    let draft = host::path(NOTE).with_extension("draft");
-    let mut file = File::create(&draft).context(NOTE)?;
-    file.write_all(&serde_json::to_vec(entries)?)
-        .and_then(|()| file.sync_all())
-        .and_then(|()| fs::rename(draft, host::path(NOTE)))
-        .context(NOTE)
+    host::replace_file(&host::path(NOTE), &serde_json::to_vec(entries)?).context(NOTE)
 }
 
 /// With `rehearse`, each file gets the value that it has.
@@ -215,14 +210,12 @@ fn assign(entries: &mut Vec<Entry>, assignment: &Assignment, rehearse: bool) -> 
     }
     note(entries)?;
     for Entry { saved, .. } in &entries[first..] {
-        write(
-            &saved.path,
-            if rehearse {
-                &saved.old
-            } else {
-                &assignment.value
-            },
-        )?;
+        let value = if rehearse {
+            &saved.old
+        } else {
+            &assignment.value
+        };
+        write(&saved.path, value)?;
     }
     for entry in &mut entries[first..] {
         entry.ours = Some(entry.saved.now()?);
@@ -269,12 +262,7 @@ pub fn undo() -> Result<Undone> {
         bytes => serde_json::from_slice(&bytes.context(NOTE)?).context(NOTE)?,
     };
     let (mut undone, mut outcome) = (Undone::default(), Ok(()));
-    for Entry {
-        saved,
-        side_effect,
-        ours,
-    } in entries.iter().rev()
-    {
+    for entry @ Entry { saved, ours, .. } in entries.iter().rev() {
         // A cgroup may have been removed.
         if !host::path(&saved.path).exists() {
             continue;
@@ -287,7 +275,7 @@ pub fn undo() -> Result<Undone> {
         }
         let restored = saved
             .restore()
-            .and_then(|()| side_effect.iter().try_for_each(Saved::restore));
+            .and_then(|()| entry.side_effect.iter().try_for_each(Saved::restore));
         outcome = outcome.and(restored);
         undone.restored.push(saved.path.clone());
     }

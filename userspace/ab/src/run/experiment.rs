@@ -30,16 +30,14 @@ impl Experiment<'_> {
     fn canaries(&mut self, plan: &Plan) -> Result<(), Stop> {
         let arms = self.journal.results.surviving_arms();
         for &arm in &arms {
-            self.console.say(format!(
-                "canary: {} ({})",
-                plan::letter(arm),
-                plan.arms[arm]
-            ));
+            let (letter, name) = (plan::letter(arm), &plan.arms[arm]);
+            self.console.say(format!("canary: {letter} ({name})"));
             while self.period(0, arm, Duration::ZERO)?.void.is_some() {}
         }
         // An A/A calibration is to show the noise that reloading adds, too.
         let calibration = arms.iter().all(|&arm| plan.arms[arm] == plan.arms[0]);
-        let leases = !plan.reload && !calibration && self.rig.try_leases(&arms);
+        let leases =
+            !plan.reload && !calibration && self.rig.switcher.try_leases(&arms, &self.rig.tunings);
         if leases {
             self.console.say(
                 "The arms differ only in live settings, so they switch without a reload.".into(),
@@ -86,7 +84,7 @@ impl Experiment<'_> {
                 .say(progress(plan, block.number, &assessments, left));
             for &arm in &arms[1..] {
                 if let Err(why) = self.rig.guards.judge_harm(&self.journal.results, arm) {
-                    self.rig.unload();
+                    self.rig.switcher.unload();
                     return Err(self.blame(block.number, arm, Stop::guard(why)));
                 }
             }
@@ -224,21 +222,11 @@ fn progress(
     let mut line = format!("block {block}/{}", plan.blocks);
     for (arm, Assessment { effect, .. }) in assessments {
         let Some(effect) = effect else { continue };
-        line += &format!(
-            "  {} {}",
-            plan::letter(*arm),
-            words::percent(effect.percent())
-        );
+        let change = words::percent(effect.percent());
+        line += &format!("  {} {change}", plan::letter(*arm));
         if let Some(interval) = effect.interval_percent() {
-            line += &format!(
-                " ({} to {})",
-                words::percent(interval.low),
-                words::percent(interval.high)
-            );
+            line += &format!(" ({})", words::range(interval));
         }
     }
-    line + &format!(
-        "  {} left",
-        words::duration(Duration::from_secs(left.as_secs()))
-    )
+    format!("{line}  {}", words::time_left(left))
 }

@@ -22,6 +22,16 @@ const PERIODS_PER_STRIKE: usize = 3;
 /// An `Err` is a failure or a trip, with its explanation.
 type Check = Result<(), String>;
 
+/// Why the primary metric shows no sign of life, if it shows none.
+pub fn silence(plan: &Plan, readings: &Readings) -> Option<String> {
+    let is_counter = plan.better == Better::Higher && !readings.gauges.contains(PRIMARY);
+    let still = "the counter stands still, so the service has stopped or its exporter is stale";
+    match readings.get(PRIMARY) {
+        Err(why) => Some(format!("the metric gives no reading: {why}")),
+        Ok(value) => (value == 0.0 && is_counter).then(|| still.into()),
+    }
+}
+
 /// A failed check.
 #[derive(Clone, Copy)]
 struct Strike {
@@ -61,19 +71,21 @@ impl Watched {
         else {
             return None;
         };
-        Some(
-            match (readings.get(metric), readings.at_least.get(metric)) {
-                (Ok(value), _) if (*below && value < *limit) || (!below && value > *limit) => {
-                    Ok(())
-                }
-                (Ok(value), _) => Err(format!("it was {}", words::number(value))),
-                (_, Some(bound)) if !below && bound >= limit => Ok(()),
-                (Err(why), Some(bound)) => {
-                    Err(format!("it was over {}: {why}", words::number(*bound)))
-                }
-                (Err(why), None) => Err(format!("there was no reading, because {why}")),
-            },
-        )
+        let holds = |value| {
+            if *below {
+                value < *limit
+            } else {
+                value > *limit
+            }
+        };
+        let why = match (readings.get(metric), readings.at_least.get(metric)) {
+            (Ok(value), _) if holds(value) => return Some(Ok(())),
+            (Ok(value), _) => format!("it was {}", words::number(value)),
+            (_, Some(bound)) if !below && bound >= limit => return Some(Ok(())),
+            (Err(why), Some(bound)) => format!("it was over {}: {why}", words::number(*bound)),
+            (Err(why), None) => format!("there was no reading, because {why}"),
+        };
+        Some(Err(why))
     }
 }
 
@@ -161,12 +173,10 @@ impl Guards {
         let strike = Strike {
             inherited_from: before.filter(|_| !watched.has_held),
         };
-        let memory = limit
-            * if watched.is_per_period() {
-                PERIODS_PER_STRIKE
-            } else {
-                1
-            };
+        let memory = match watched.is_per_period() {
+            true => limit * PERIODS_PER_STRIKE,
+            false => limit,
+        };
         let checks = &mut watched.checks[arm];
         checks.push_front(check.is_err().then_some(strike));
         checks.truncate(memory);
@@ -301,30 +311,18 @@ impl Guards {
         arm: usize,
         readings: &Readings,
     ) -> Check {
-        let check = match readings.get(PRIMARY) {
-            Err(why) => Err(format!("the metric gives no reading: {why}")),
-            Ok(0.0) if plan.better == Better::Higher && !readings.gauges.contains(PRIMARY) => Err(
-                "the counter stands still, so the service has stopped or its exporter is stale"
-                    .into(),
-            ),
-            Ok(_) => Ok(()),
-        };
+        let check = silence(plan, readings).map_or(Ok(()), Err);
         // Other metrics were tried before the start. For a benchmark, the canary is that trial.
         if block == 0 && plan.metric.is_bench() {
             return check;
         }
-        self.silences[arm] = if check.is_ok() {
-            0
+        let silences = &mut self.silences[arm];
+        *silences = if check.is_ok() { 0 } else { *silences + 1 };
+        if *silences < self.strikes {
+            Ok(())
         } else {
-            self.silences[arm] + 1
-        };
-        check.or_else(|why| {
-            if self.silences[arm] < self.strikes {
-                Ok(())
-            } else {
-                Err(why)
-            }
-        })
+            check
+        }
     }
 
     /// Whether the blocks so far prove more harm than is allowed.

@@ -14,7 +14,7 @@ use super::holder::Holder;
 use super::launch::{Launch, Program};
 use super::loader::terminate;
 use crate::host::{self, SchedExt};
-use crate::job::{Job, wait_until};
+use crate::job::{output_of, wait_until};
 
 /// Lets `--resume` restore the scheduler after a crash. It is under /run because a reboot makes it
 /// moot, and apart from the results because an environment can hold secrets.
@@ -48,9 +48,7 @@ enum Starter {
 fn systemctl(args: &[&str]) -> Result<String> {
     let mut command = Command::new("systemctl");
     command.args(args);
-    let job = Job::command(command, TIMEOUT, |output| Ok(output.success()?.stdout));
-    job.wait()
-        .with_context(|| format!("systemctl {}", args.join(" ")))
+    output_of(command, TIMEOUT).with_context(|| format!("systemctl {}", args.join(" ")))
 }
 
 /// The unit whose job it is to run `holder`, as opposed to one it happens to be in, like sshd's.
@@ -120,12 +118,11 @@ impl Incumbent {
     /// may have been edited since it read them.
     pub fn program(&self, timeout: Duration) -> Result<Option<Program>> {
         let launch = match &self.starter {
-            Starter::Systemd { launch: None, .. } => return Ok(None),
-            Starter::Systemd {
-                launch: Some(launch),
-                ..
-            }
-            | Starter::Process(launch) => launch,
+            Starter::Systemd { launch, .. } => launch.as_ref(),
+            Starter::Process(launch) => Some(launch),
+        };
+        let Some(launch) = launch else {
+            return Ok(None);
         };
         let args = launch.arguments.iter().skip(1);
         let args: Vec<String> = args.map(|arg| arg.to_string_lossy().into()).collect();
@@ -172,8 +169,9 @@ impl Incumbent {
         Ok(())
     }
 
-    /// Its output goes to `spare_log` if its own has no file to return to.
-    pub fn restore(&self, spare_log: &Path) -> Result<()> {
+    /// Its output goes to a log in `dir` if its own has no file to return to.
+    pub fn restore(&self, dir: &Path) -> Result<()> {
+        let spare_log = &dir.join("restored.log");
         if SchedExt::read().is_disabled() {
             let mut child = match &self.starter {
                 Starter::Systemd { unit, .. } => {

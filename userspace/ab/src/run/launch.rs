@@ -96,12 +96,11 @@ impl Launch {
             });
         let mut command = Command::new(program);
         command.env_clear().envs(variables);
-        command.arg0(
-            self.arguments
-                .first()
-                .map_or(program.as_os_str(), |name| name),
-        );
-        command.current_dir(if self.working_dir.is_dir() {
+        if let Some(name) = self.arguments.first() {
+            command.arg0(name);
+        }
+        let exists = self.working_dir.is_dir();
+        command.current_dir(if exists {
             &self.working_dir
         } else {
             Path::new("/")
@@ -120,14 +119,11 @@ impl Launch {
         let mut command = self.command(program);
         command.args(self.arguments.iter().skip(1));
         command.stdin(Stdio::null()).stdout(stdout).stderr(stderr);
-        let procs = self
-            .cgroup
-            .as_ref()
-            .map(|cgroup| host::path(&format!("{}{cgroup}/cgroup.procs", host::CGROUPS)));
-        sys::set_free(
-            &mut command,
-            procs.and_then(|procs| File::options().write(true).open(procs).ok()),
-        );
+        let procs = self.cgroup.as_ref().and_then(|cgroup| {
+            let procs = host::path(&format!("{}{cgroup}/cgroup.procs", host::CGROUPS));
+            File::options().write(true).open(procs).ok()
+        });
+        sys::set_free(&mut command, procs);
         command
             .spawn()
             .with_context(|| format!("cannot run {}", program.display()))

@@ -2,8 +2,7 @@
 
 use std::env;
 use std::fs::File;
-use std::io::{Read, Seek, SeekFrom};
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{FileExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::time::Duration;
@@ -82,7 +81,7 @@ impl Loader {
     /// Has another scheduler of this collection take over from this one. If it does not, both are
     /// stopped, and the result says whether they are gone.
     pub fn hand_over(
-        self,
+        mut self,
         mut command: Command,
         log: &Path,
         timeout: Duration,
@@ -94,16 +93,12 @@ impl Loader {
             return Err(self.stop().1);
         };
         if next.await_attachment(timeout).is_ok() && wait_until(GRACE, || self.has_exited()) {
-            self.reap();
+            let _ = self.child.wait();
             return Ok(next);
         }
         next.tether.cut();
         let gone = self.stop().1;
         Err(next.stop().1.and(gone))
-    }
-
-    fn reap(mut self) {
-        let _ = self.child.wait();
     }
 
     fn spawn(mut command: Command, log: &Path, state: SchedExt) -> Result<Self, Stop> {
@@ -162,20 +157,10 @@ impl Loader {
         wait_until(GRACE, || SchedExt::read().is_disabled());
         self.tether.cut();
         let detached = self.confirm_detachment();
-        let status = self
-            .child
-            .try_wait()
-            .ok()
-            .flatten()
-            .map_or("no exit".into(), |s| s.to_string());
-        let said = self
-            .last_words()
-            .map(|line| format!("; it said `{line}`"))
-            .unwrap_or_default();
-        (
-            format!("{status}{said}; see {}", self.log.display()),
-            detached,
-        )
+        let status = self.child.try_wait().ok().flatten();
+        let mut epitaph = status.map_or("no exit".into(), |status| status.to_string());
+        epitaph.extend(self.last_words().map(|line| format!("; it said `{line}`")));
+        (format!("{epitaph}; see {}", self.log.display()), detached)
     }
 
     fn confirm_detachment(&self) -> Result<()> {
@@ -206,17 +191,9 @@ impl Loader {
     }
 
     fn last_words(&self) -> Option<String> {
-        let mut file = File::open(&self.log).ok()?;
-        let from = file
-            .metadata()
-            .ok()?
-            .len()
-            .saturating_sub(4096)
-            .max(self.log_start);
-        let mut tail = Vec::new();
-        file.seek(SeekFrom::Start(from))
-            .and_then(|_| file.take(4096).read_to_end(&mut tail))
-            .ok()?;
-        job::last_line(&String::from_utf8_lossy(&tail)).map(String::from)
+        let (file, mut tail) = (File::open(&self.log).ok()?, [0; 4096]);
+        let from = file.metadata().ok()?.len().saturating_sub(4096);
+        let length = file.read_at(&mut tail, from.max(self.log_start)).ok()?;
+        job::last_line(&String::from_utf8_lossy(&tail[..length])).map(String::from)
     }
 }

@@ -55,20 +55,16 @@ pub fn run(args: &RunArgs) -> Result<Status> {
     let usage = |why| Status::Usage.because(why);
     let plan = args.plan.plan().map_err(usage)?;
     plan.iter().try_for_each(Plan::validate).map_err(usage)?;
-    hold_host(args, plan, tune::conduct)
+    hold_host(args, plan)
 }
 
 pub fn tune(args: &TuneArgs) -> Result<Status> {
     let plan = tune::plan(args).map_err(|why| Status::Usage.because(why))?;
-    hold_host(&args.run, plan, tune::conduct)
+    hold_host(&args.run, plan)
 }
 
-/// Takes the host, has `conduct` experiment on it, and gives it back however that ends.
-fn hold_host(
-    args: &RunArgs,
-    plan: Option<Plan>,
-    conduct: impl FnOnce(&mut Experiment) -> Result<Outcome, Stop>,
-) -> Result<Status> {
+/// Takes the host, experiments on it, and gives it back however that ends.
+fn hold_host(args: &RunArgs, plan: Option<Plan>) -> Result<Status> {
     let dir = path::absolute(&args.out)?;
     let _lock = lock(&dir)?;
     let undone = assignments::undo().map_err(|why| Status::NotRestored.because(why))?;
@@ -90,11 +86,8 @@ fn hold_host(
     if let Some(journal) = &resumed
         && let Some(reason) = nothing_left(&journal.results)
     {
-        if let Some(incumbent) = left_behind {
-            incumbent
-                .restore(&dir.join("restored.log"))
-                .map_err(|why| Status::NotRestored.because(why))?;
-        }
+        let restored = left_behind.map_or(Ok(()), |incumbent| incumbent.restore(&dir));
+        restored.map_err(|why| Status::NotRestored.because(why))?;
         tune::deliver(&journal.results, &dir)?;
         print_report(&journal.results);
         return reason;
@@ -118,16 +111,12 @@ fn hold_host(
     sys::catch_signals()?;
     let mut journal = resumed.map_or_else(|| Journal::create(&dir, header), Ok)?;
     let incumbent = to_displace.as_ref().or(left_behind.as_ref());
+    let earlier_name = journal.results.host().map(|host| &*host.name);
+    let host = host::describe(args.host_name.as_deref().or(earlier_name));
     journal.append(Record::Start(Start {
         time: results::now(),
         version: env!("CARGO_PKG_VERSION").into(),
-        host: host::describe(
-            args.host_name.as_deref().or(journal
-                .results
-                .host()
-                .map(|h| &*h.name)
-                .filter(|_| args.resume)),
-        ),
+        host,
         displaced: incumbent.map(|incumbent| incumbent.ops.clone()),
     }))?;
     console.say(announcement(&journal.results, &dir));
@@ -146,7 +135,7 @@ fn hold_host(
                     journal: &mut journal,
                     console: &console,
                 };
-                (conduct(&mut experiment), experiment.rig.dismantle())
+                (tune::conduct(&mut experiment), experiment.rig.dismantle())
             }
             Err(error) => (Err(error.into()), Ok(())),
         },
@@ -163,9 +152,8 @@ fn hold_host(
         let Some(incumbent) = incumbent else {
             return Ok(());
         };
-        incumbent
-            .restore(&dir.join("restored.log"))
-            .with_context(|| format!("cannot restore {}", incumbent.ops))
+        let restored = incumbent.restore(&dir);
+        restored.with_context(|| format!("cannot restore {}", incumbent.ops))
     });
     let _ = sys::set_realtime(0, false);
 
@@ -201,12 +189,8 @@ fn lock(dir: &Path) -> Result<File> {
         }
     }
     file.set_len(0)?;
-    write!(
-        &file,
-        "process {}, writing to {}",
-        process::id(),
-        dir.display()
-    )?;
+    let (pid, dir) = (process::id(), dir.display());
+    write!(&file, "process {pid}, writing to {dir}")?;
     Ok(file)
 }
 
@@ -350,12 +334,11 @@ fn conclude(
         console.say(format!("The experiment ended early: {detail}."));
     }
     match &restored {
-        Ok(()) => console.say(format!(
-            "The host now runs {}.",
-            SchedExt::read()
-                .ops
-                .unwrap_or("the kernel's scheduler".into())
-        )),
+        Ok(()) => {
+            let ops = SchedExt::read().ops;
+            let name = ops.as_deref().unwrap_or("the kernel's scheduler");
+            console.say(format!("The host now runs {name}."));
+        }
         Err(why) => {
             console.say(format!(
                 "The host does NOT run what it ran before: {why:#}."
@@ -382,9 +365,6 @@ fn conclude(
 
 /// A closed standard output must not change how the run is said to have ended.
 fn print_report(results: &Results) {
-    let _ = write!(
-        io::stdout(),
-        "\n{}",
-        report::text(&Report::new(&Fleet::of_one(results)))
-    );
+    let report = Report::new(&Fleet::of_one(results));
+    let _ = write!(io::stdout(), "\n{}", report::text(&report));
 }

@@ -10,7 +10,6 @@ use super::classics::{self, Change, Tuning};
 use super::console::Console;
 use super::equipment::Equipment;
 use super::guards::Guards;
-use super::launch::Program;
 use super::stop::Stop;
 use super::switcher::{self, Switcher};
 use super::watch::{Upsets, Watch};
@@ -45,7 +44,7 @@ pub struct Rig<'a> {
     cgroups: Vec<String>,
     length: Duration,
     console: &'a Console,
-    switcher: Switcher,
+    pub switcher: Switcher,
     sensors: Sensors,
     pub guards: Guards,
     upsets: Upsets,
@@ -71,22 +70,8 @@ impl<'a> Rig<'a> {
 
     /// Nothing of the experiment's is in place afterwards, unless the result says so.
     pub fn dismantle(mut self) -> Result<()> {
-        self.unload();
-        self.switcher.into_clearance()
-    }
-
-    /// Returns to the kernel's scheduler.
-    pub fn unload(&mut self) {
         self.switcher.unload();
-    }
-
-    /// Switches by lease from now on, if the canaries of `arms` show that all of them can be.
-    pub fn try_leases(&mut self, arms: &[usize]) -> bool {
-        self.switcher.try_leases(arms, &self.tunings)
-    }
-
-    pub fn program(&self, arm: usize) -> Option<&Program> {
-        self.switcher.program(arm)
+        self.switcher.into_clearance()
     }
 
     /// What the arm's scheduler has in effect with `change`, which lasts only as long as it takes
@@ -131,7 +116,7 @@ impl<'a> Rig<'a> {
         } else {
             let outcome = self.observe(turn, guard, patient);
             self.guards.abandon();
-            self.unload();
+            self.switcher.unload();
             assignments::undo()?;
             outcome
         };
@@ -224,7 +209,8 @@ impl<'a> Rig<'a> {
     fn measure(&mut self, turn: Turn, period: &mut Period) -> Result<(), Stop> {
         let (metrics, cgroups) = (&self.metrics.clone(), &self.cgroups.clone());
         let planned = self.length;
-        let length = if turn.block == 0 {
+        let is_canary = turn.block == 0;
+        let length = if is_canary {
             planned.min(CANARY)
         } else {
             planned
@@ -234,7 +220,7 @@ impl<'a> Rig<'a> {
         let sensors = watch.sensors;
         let in_effect = tuning(&mut watch)?;
         period.settings = in_effect.as_ref().map(Tuning::values);
-        let canary = in_effect.iter().filter(|_| turn.block == 0);
+        let canary = in_effect.iter().filter(|_| is_canary);
         period.defaults = canary.flat_map(Tuning::defaults).collect();
         watch.sleep(turn.washout)?;
 
@@ -250,15 +236,13 @@ impl<'a> Rig<'a> {
         let end = sensors.snapshot(Effort::Sweep);
         let cgroups_at_end = cgroup::Snapshot::take(cgroups);
         // A canary may be too short to hold two of Prometheus's scrapes, and is never analysed.
-        let span = if turn.block == 0 {
+        let span = if is_canary {
             planned
         } else {
             end.at - start.at
         };
-        let closings = collect(
-            &mut watch,
-            begin(metrics, |source| !source.is_bench(), span),
-        )?;
+        let closings = begin(metrics, |source| !source.is_bench(), span);
+        let closings = collect(&mut watch, closings)?;
         let settings_at_end = tuning(&mut watch)?.map(|tuning| tuning.values());
         watch.finish()?;
 

@@ -77,20 +77,20 @@ impl Scale {
     }
 }
 
+/// A rule's match, and its keys with their values.
+pub fn split_rule(rule: &str) -> Option<(&str, impl Iterator<Item = (&str, &str)>)> {
+    let (matcher, pairs) = rule.rsplit_once(':')?;
+    let pairs = pairs.split(',').filter_map(|pair| pair.split_once('='));
+    Some((matcher, pairs))
+}
+
 /// The keys and values of the rule for `matcher`, among the rules that `settings` lists.
 fn rule_of(settings: &Settings, matcher: &str) -> BTreeMap<String, String> {
-    let rules = settings
-        .get("rules")
-        .and_then(Value::as_array)
-        .into_iter()
-        .flatten();
-    let mut rules = rules.filter_map(|rule| rule.as_str()?.rsplit_once(':'));
+    let rules = settings.get("rules").and_then(Value::as_array).into_iter();
+    let mut rules = rules.flatten().flat_map(|rule| split_rule(rule.as_str()?));
     let rule = rules.find(|(own, _)| own.trim_end_matches('/') == matcher.trim_end_matches('/'));
-    let pairs = rule.into_iter().flat_map(|(_, pairs)| pairs.split(','));
-    let pairs = pairs.filter_map(|pair| pair.split_once('='));
-    pairs
-        .map(|(key, value)| (key.into(), value.into()))
-        .collect()
+    let pairs = rule.into_iter().flat_map(|(_, pairs)| pairs);
+    BTreeMap::from_iter(pairs.map(|(key, value)| (key.into(), value.into())))
 }
 
 /// `own` is what the arm has in effect as it was given.
@@ -150,13 +150,8 @@ pub fn grid(space: &Space) -> Grid {
         positions: knob.levels.iter().map(|level| level.position).collect(),
         home: knob.home,
     };
-    Grid(
-        space
-            .arms
-            .iter()
-            .map(|knobs| knobs.iter().map(axis).collect())
-            .collect(),
-    )
+    let axes = |knobs: &Vec<Knob>| knobs.iter().map(axis).collect();
+    Grid(space.arms.iter().map(axes).collect())
 }
 
 /// What `point` changes, by the knobs' labels.

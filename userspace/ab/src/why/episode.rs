@@ -20,7 +20,7 @@ pub struct Episode {
 
 pub struct Episodes {
     /// For each subject, the longest first.
-    kept: [Vec<Episode>; MAX_SUBJECTS],
+    pub kept: [Vec<Episode>; MAX_SUBJECTS],
     room: usize,
 }
 
@@ -42,10 +42,6 @@ impl Episodes {
                 kept.truncate(self.room);
             }
         }
-    }
-
-    pub fn finish(self) -> [Vec<Episode>; MAX_SUBJECTS] {
-        self.kept
     }
 }
 

@@ -14,7 +14,7 @@ mod watch;
 
 use std::fs::OpenOptions;
 use std::io::{self, Write};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -22,7 +22,7 @@ use scx_classics_host::SchedExt;
 use serde::Serialize;
 
 use crate::names::Names;
-use crate::{host, sys, top};
+use crate::{sys, top};
 use advice::Advisor;
 use finding::Finding;
 use subject::SubjectArgs;
@@ -54,13 +54,6 @@ pub struct WhyArgs {
 fn quantile(text: &str) -> Result<f64> {
     let quantile = text.parse().ok().filter(|q| (0.0..=0.999_999).contains(q));
     quantile.context("write a fraction from 0 to 0.999999, as in 0.99 for the 99th percentile")
-}
-
-/// `cgroup` is written as in `/proc/PID/cgroup`.
-fn control_file(cgroup: &Path, file: &str) -> PathBuf {
-    let mut path = PathBuf::from(host::CGROUPS);
-    path.extend(cgroup.iter().skip(1));
-    path.join(file)
 }
 
 /// All of `--json`. The fields of the first finding are its own.

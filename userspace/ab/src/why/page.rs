@@ -8,7 +8,7 @@ use super::finding::Finding;
 use super::{Report, text};
 use crate::names::one_line;
 use crate::probes::{Role, Run};
-use crate::report::document::document;
+use crate::report::document::{self, document};
 use crate::report::svg::{self, Axis, Svg, WIDTH};
 use crate::report::words;
 
@@ -146,11 +146,7 @@ impl<'a> Palette<'a> {
                 ("queued", "queued on this CPU"),
                 ("throttled", "throttled"),
             ]);
-        let item = |(class, label)| format!(r#"<li><i class="{class}"></i>{}</li>"#, escape(label));
-        format!(
-            r#"<ul class="legend">{}</ul>"#,
-            String::from_iter(entries.map(item))
-        )
+        document::legend(entries.map(|(class, label)| (class, escape(label))))
     }
 }
 

@@ -87,7 +87,7 @@ impl SubjectArgs {
                 namespace.map_or(true, |file| file.ino() == INITIAL_PID_NAMESPACE),
                 "--pid needs the host's pid namespace; run it there, or use --cgroup"
             );
-            let comm = host::read(&format!("/proc/{pid}/comm")).ok();
+            let comm = host::read(format!("/proc/{pid}/comm")).ok();
             let name = format!(
                 "{} ({pid})",
                 comm.with_context(|| format!("no task has pid {pid}"))?

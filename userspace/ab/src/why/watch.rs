@@ -1,7 +1,6 @@
 //! Records the subjects' waits for a while.
 
 use std::collections::HashMap;
-use std::fs;
 use std::path::{Path, PathBuf};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -11,7 +10,7 @@ use anyhow::Result;
 use super::WhyArgs;
 use super::episode::{Episode, Episodes};
 use crate::probes::{Account, Kind, MAX_SUBJECTS, Members, Subjects};
-use crate::sys;
+use crate::{host, sys};
 
 const FOCUS_EVERY: Duration = Duration::from_secs(1);
 /// A timeline must be copied before a busy CPU has overwritten its history.
@@ -61,7 +60,7 @@ pub fn watch(members: Members, time: Duration, args: &WhyArgs) -> Result<Record>
     Ok(Record {
         seconds,
         lost_events: subjects.lost(),
-        episodes: episodes.finish(),
+        episodes: episodes.kept,
         paths: subjects.cgroups.all().clone(),
         limits: meters.into_iter().filter_map(tightest).collect(),
         accounts: subjects.accounts,
@@ -93,32 +92,24 @@ fn start_meters(subjects: &Subjects, meters: &mut HashMap<u64, Vec<Meter>>) {
 struct Meter {
     cgroup: PathBuf,
     allowed_cpus: f64,
-    used_us: f64,
+    used_us: u64,
     since: Instant,
 }
 
 impl Meter {
     fn start(cgroup: &Path) -> Option<Self> {
-        let limit = read(cgroup, "cpu.max")?;
-        let (quota, period) = limit.trim().split_once(' ')?;
-        let stat = read(cgroup, "cpu.stat")?;
-        let used = stat
-            .lines()
-            .find_map(|line| line.strip_prefix("usage_usec "));
+        let limit = host::read(host::control_file(cgroup, "cpu.max")).ok()?;
+        let (quota, period) = limit.split_once(' ')?;
         Some(Self {
             cgroup: cgroup.into(),
             allowed_cpus: quota.parse::<f64>().ok()? / period.parse::<f64>().ok()?,
-            used_us: used?.parse().ok()?,
+            used_us: host::cpu_used_us(cgroup).ok()?,
             since: Instant::now(),
         })
     }
 
     fn part_used(&self) -> Option<f64> {
-        let used_us = Self::start(&self.cgroup)?.used_us - self.used_us;
+        let used_us = Self::start(&self.cgroup)?.used_us as f64 - self.used_us as f64;
         Some(used_us / self.since.elapsed().as_micros() as f64 / self.allowed_cpus)
     }
-}
-
-fn read(cgroup: &Path, file: &str) -> Option<String> {
-    fs::read_to_string(super::control_file(cgroup, file)).ok()
 }

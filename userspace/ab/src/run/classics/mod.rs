@@ -13,7 +13,7 @@ pub use scx_classics_host::marker::is_on as is_program_of_one;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::job::Job;
+use crate::job::output_of;
 use crate::results::Settings;
 
 pub const TIMEOUT: Duration = Duration::from_secs(10);
@@ -51,14 +51,8 @@ fn flags(args: &[String]) -> impl Iterator<Item = (&str, &[String])> {
     let is_flag = |word: &String| word.starts_with('-') && word.parse::<i64>().is_err();
     let groups = args.chunk_by(move |_, next| !is_flag(next));
     groups.map(|group| {
-        (
-            group[0]
-                .trim_start_matches('-')
-                .split('=')
-                .next()
-                .unwrap_or_default(),
-            group,
-        )
+        let name = group[0].trim_start_matches('-').split('=').next();
+        (name.unwrap_or_default(), group)
     })
 }
 
@@ -70,8 +64,7 @@ pub fn check(mut command: Command, args: &[String], timeout: Duration) -> Result
         findings: Vec<String>,
     }
     command.args(["check", "--json"]).args(args);
-    let stdout = Job::command(command, timeout, |output| Ok(output.success()?.stdout)).wait()?;
-    Ok(serde_json::from_str::<Checked>(&stdout)?.findings)
+    Ok(serde_json::from_str::<Checked>(&output_of(command, timeout)?)?.findings)
 }
 
 /// The answer to `get`.

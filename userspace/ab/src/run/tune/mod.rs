@@ -17,6 +17,7 @@ pub use winner::deliver;
 use super::classics::{Change, Tuning};
 use super::experiment::Experiment;
 use super::forecast;
+use super::launch::Program;
 use super::stop::Stop;
 use crate::analysis::BEST_FILE;
 use crate::cli::TuneArgs;
@@ -92,15 +93,9 @@ pub fn conduct(experiment: &mut Experiment) -> Result<Outcome, Stop> {
 
 /// `None` unless a search lies ahead.
 pub fn announcement(results: &Results) -> Option<String> {
-    let tune = results
-        .plan()
-        .tune
-        .as_ref()
-        .filter(|_| results.is_searching())?;
-    let (plan, left) = (
-        results.plan(),
-        tune.periods.saturating_sub(results.searched.periods_done()),
-    );
+    let plan = results.plan();
+    let tune = plan.tune.as_ref().filter(|_| results.is_searching())?;
+    let left = tune.periods.saturating_sub(results.searched.periods_done());
     let search = Duration::from_secs(u64::from(left) * (plan.period_ms + plan.washout_ms) / 1000);
     let length = forecast::before_canaries(results)
         .map(|blocks| format!(", about {} in all", words::duration(search + blocks)));
@@ -138,18 +133,16 @@ impl Tuner<'_, '_> {
 
     /// What the arm has in effect as it was given, if it is one of ours and has run.
     fn own_settings(&self, arm: usize) -> Option<&Settings> {
-        self.searched()
-            .debut(arm)?
-            .period
-            .as_ref()?
-            .settings
-            .as_ref()
+        let debut = self.searched().debut(arm)?;
+        debut.period.as_ref()?.settings.as_ref()
+    }
+
+    fn program(&self, arm: usize) -> Option<&Program> {
+        self.experiment.rig.switcher.program(arm)
     }
 
     fn is_tunable(&self, arm: usize) -> bool {
-        self.experiment
-            .rig
-            .program(arm)
+        self.program(arm)
             .is_some_and(|program| program.check.is_some())
     }
 
@@ -189,11 +182,8 @@ impl Tuner<'_, '_> {
                 (point.arm, space::changes(&space, &point))
             });
             let pace = began.elapsed().checked_div(done - done_before);
-            self.try_out(
-                arm,
-                changes,
-                pace.map(|pace| pace * (self.tune.periods - done - 1)),
-            )?;
+            let left = pace.map(|pace| pace * (self.tune.periods - done - 1));
+            self.try_out(arm, changes, left)?;
         }
     }
 
@@ -201,7 +191,7 @@ impl Tuner<'_, '_> {
         if let Some(space) = &self.searched().space {
             return Ok(space.clone());
         }
-        let ranges = ranges::of(self.tune, |arm| self.experiment.rig.program(arm))?;
+        let ranges = ranges::of(self.tune, |arm| self.program(arm))?;
         let mut arms = Vec::new();
         for (arm, ranges) in ranges.iter().enumerate() {
             let out = self

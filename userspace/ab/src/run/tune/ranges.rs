@@ -4,7 +4,7 @@ use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 
-use crate::job::Job;
+use crate::job::output_of;
 use crate::plan::{Plan, Tune};
 use crate::run::classics;
 use crate::run::equipment::Equipment;
@@ -14,26 +14,19 @@ use crate::tune::declarations::{Declarations, Range};
 
 /// Refuses a search that could not be carried out, while nothing has changed yet.
 pub fn check(plan: &Plan, equipment: &Equipment) -> Result<()> {
-    let ranges = plan
-        .tune
+    let program = |arm: usize| equipment.programs[arm].as_ref();
+    plan.tune
         .iter()
-        .map(|tune| of(tune, |arm| equipment.programs[arm].as_ref()));
-    ranges.collect::<Result<Vec<_>>>().map(drop)
+        .try_for_each(|tune| of(tune, program).map(drop))
 }
 
 fn declarations(program: &Program) -> Result<Declarations> {
     let mut command = Command::new(&program.path);
     command.arg("describe");
     let parse = |text: String| Ok(serde_json::from_str(&text)?);
-    let job = Job::command(command, classics::TIMEOUT, move |output| {
-        parse(output.success()?.stdout)
-    });
-    job.wait().with_context(|| {
-        format!(
-            "{} does not describe its settings; upgrade it",
-            program.path.display()
-        )
-    })
+    let declared = output_of(command, classics::TIMEOUT).and_then(parse);
+    let path = program.path.display();
+    declared.with_context(|| format!("{path} does not describe its settings; upgrade it"))
 }
 
 /// By arm. The kernel's scheduler and other people's have nothing to vary.

@@ -6,9 +6,10 @@
 use std::time::Duration;
 
 use super::Tuner;
-use crate::plan::{Better, Guard, PRIMARY};
+use crate::plan::{Guard, PRIMARY};
 use crate::report::words;
 use crate::results::{Cause, Period, Record, Settings, Trial};
+use crate::run::guards::silence;
 use crate::run::rig::Turn;
 use crate::run::stop::Stop;
 use crate::tune::space;
@@ -73,12 +74,8 @@ impl Tuner<'_, '_> {
             .console
             .say(self.progress(number, &trial, left));
 
-        let unwell = self
-            .searched()
-            .trials
-            .iter()
-            .rev()
-            .take_while(|trial| !trial.counts());
+        let latest = self.searched().trials.iter().rev();
+        let unwell = latest.take_while(|trial| !trial.counts());
         let hopeless = unwell.count() >= self.plan.guard_strikes as usize || number == 1;
         let sickness = trial
             .tripped
@@ -89,17 +86,9 @@ impl Tuner<'_, '_> {
     }
 
     fn complaint(&self, trial: &Trial, period: &Period) -> Option<String> {
-        let readings = &period.readings;
-        let silence = match readings.get(PRIMARY) {
-            Err(why) => Some(format!("the metric gives no reading: {why}")),
-            Ok(0.0) if self.plan.better == Better::Higher && !readings.gauges.contains(PRIMARY) => {
-                Some("the counter stands still".into())
-            }
-            Ok(_) => None,
-        };
         let failing = self.experiment.rig.guards.failing(trial.arm);
         let mut harms = self.plan.guards.iter().filter(|_| !trial.is_baseline());
-        silence
+        silence(self.plan, &period.readings)
             .or(failing.map(|guard| format!("'{guard}' failed")))
             .or_else(|| harms.find_map(|guard| self.harm(guard, period)))
     }
@@ -157,12 +146,7 @@ impl Tuner<'_, '_> {
         }
         parts.push(names.join(" "));
         parts.extend(trial.tripped.iter().map(|why| format!("TRIPPED: {why}")));
-        parts.extend(left.map(|left| {
-            format!(
-                "{} left",
-                words::duration(Duration::from_secs(left.as_secs()))
-            )
-        }));
+        parts.extend(left.map(words::time_left));
         parts.join("  ")
     }
 }

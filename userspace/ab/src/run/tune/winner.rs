@@ -1,7 +1,5 @@
 //! The search's winner: as an arm for the blocks, and as a configuration file if it wins there too.
 
-use std::fs::{self, File};
-use std::io::Write;
 use std::path::Path;
 
 use anyhow::{Context, Result};
@@ -9,6 +7,7 @@ use serde_json::Value;
 
 use super::Tuner;
 use crate::analysis::{BEST_FILE, Fleet, Report};
+use crate::host;
 use crate::plan::Arm;
 use crate::report::words;
 use crate::results::{Record, Results, Settings, Space, Winner};
@@ -30,7 +29,7 @@ fn amended(args: &[String], settings: &Settings, rules: &[String]) -> Vec<String
         .iter()
         .map(|(name, value)| (format!("--{name}"), space::text(value)));
     let rules = rules.iter().map(|rule| ("--rule".to_owned(), rule.clone()));
-    let matcher = |rule: &str| Some(rule.rsplit_once(':')?.0.trim_end_matches('/').to_owned());
+    let matcher = |rule: &str| Some(space::split_rule(rule)?.0.trim_end_matches('/').to_owned());
     for (flag, value) in settings.chain(rules) {
         let same = |pair: &[String]| pair[0] == flag && matcher(&pair[1]) == matcher(&value);
         match words.windows(2).rposition(same) {
@@ -61,9 +60,9 @@ fn config(command: &Arm, settings: &Settings, rules: &[String]) -> String {
             .iter()
             .map(|(name, value)| format!("{name} = {value}\n")),
     );
-    for (matcher, pairs) in rules.iter().filter_map(|rule| rule.rsplit_once(':')) {
+    for (matcher, pairs) in rules.iter().filter_map(|rule| space::split_rule(rule)) {
         text += &format!("\n[[rule]]\nmatch = {}\n", Value::from(matcher));
-        for (key, value) in pairs.split(',').filter_map(|pair| pair.split_once('=')) {
+        for (key, value) in pairs {
             let value = value.parse::<i64>().map_or(Value::from(value), Value::from);
             text += &format!("{key} = {value}\n");
         }
@@ -86,13 +85,10 @@ impl Tuner<'_, '_> {
         let (arm, changes) = (point.arm, space::changes(space, &point));
 
         let given = tuning.map(|tuning| tuning.given());
-        let program = self
-            .experiment
-            .rig
+        let name = self
             .program(arm)
-            .map(|program| &program.path);
-        let scheduler =
-            program.and_then(|path| Some(path.file_name()?.to_string_lossy().into_owned()));
+            .and_then(|program| program.path.file_name());
+        let scheduler = name.map(|name| name.to_string_lossy().into_owned());
         let own = &self.tune.arms[arm];
         let command = match (own.command(), &scheduler, &given) {
             (Some(words), _, Some(_)) => {
@@ -148,14 +144,7 @@ pub fn deliver(results: &Results, dir: &Path) -> Result<()> {
     else {
         return Ok(());
     };
-    let draft = path.with_extension("draft");
-    let _ = fs::remove_file(&draft);
-    File::create_new(&draft)
-        .and_then(|mut file| {
-            file.write_all(config.as_bytes())
-                .and_then(|()| file.sync_all())
-        })
-        .and_then(|()| fs::rename(&draft, &path))
+    host::replace_file(&path, config.as_bytes())
         .with_context(|| format!("cannot write {}; --resume tries again", path.display()))
 }
 

@@ -8,13 +8,14 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
+use procfs_core::{FromRead, process::Stat};
 use scx_classics_host::{Attached, SchedExt};
 use serde::Serialize;
 
+use super::WhyArgs;
 use super::finding::{Cause, Finding};
 use super::subject::Subject;
-use super::{WhyArgs, control_file};
-use crate::host;
+use crate::host::{self, control_file};
 use crate::names::one_line;
 use crate::probes::Kind;
 use crate::report::words;
@@ -381,21 +382,10 @@ impl Case<'_> {
             .advisor
             .control(Path::new(cause.cgroup.as_ref()?), "cgroup.threads");
         let is_culprit = |tid: &&str| {
-            let stat = self
-                .advisor
-                .read(Path::new(&format!("/proc/{tid}/stat")))
-                .unwrap_or_default();
-            // The priority is the 16th field after the name, and negative in those classes.
-            let fields = stat
-                .split_once(" (")
-                .and_then(|(_, rest)| rest.rsplit_once(") "));
-            fields.is_some_and(|(name, rest)| {
-                name == comm
-                    && rest
-                        .split(' ')
-                        .nth(15)
-                        .is_some_and(|priority| priority.starts_with('-'))
-            })
+            let stat = self.advisor.read(Path::new(&format!("/proc/{tid}/stat")));
+            let stat = Stat::from_read(stat.unwrap_or_default().as_bytes());
+            // The priority is negative in those classes.
+            stat.is_ok_and(|stat| stat.comm == *comm && stat.priority < 0)
         };
         let tid = threads
             .as_deref()

@@ -178,7 +178,12 @@ fn busy_cpus_are_avoided_by_whatever_confines_the_subject() {
 fn a_real_time_task_on_every_cpu_is_found() {
     let mut found = finding(Kind::Realtime, &[("/rt", 100.0)]);
     found.scene.by_cpu = (0..4).map(|cpu| ((Kind::Realtime, cpu), 25.0)).collect();
-    let stat = |priority| format!("8 (a) b) S 1 8 8 0 -1 64 0 0 0 0 5 5 0 0 {priority} 0 1");
+    let stat = |priority| {
+        format!(
+            "8 (a) b) S 1 8 8 0 -1 64 0 0 0 0 5 5 0 0 {priority}{}",
+            " 0".repeat(34)
+        )
+    };
     let files = [
         ("/rt/cgroup.threads", "8\n9\n"),
         ("/proc/8/stat", &stat(20)),
