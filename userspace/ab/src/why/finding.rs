@@ -60,6 +60,7 @@ pub struct Scene {
     /// The cgroup and the thread of the longest wait.
     pub home: Option<PathBuf>,
     pub pid: u32,
+    pub used_cpus: f64,
     /// Shares of the tail: all that are `behind` a known cgroup, and those of some kinds by CPU.
     pub rivals: Vec<(PathBuf, f64)>,
     pub by_cpu: BTreeMap<(Kind, u32), f64>,
@@ -171,6 +172,7 @@ impl Scene {
             index,
             home: home.cloned(),
             pid: longest.pid,
+            used_cpus: record.accounts[index].ran_ns as f64 / 1e9 / record.seconds,
             episodes: record.episodes[index].clone(),
             ..Self::default()
         };

@@ -3,7 +3,7 @@
 //! Where it can be, the command is an experiment: `scx_ab run` makes the change for some periods,
 //! undoes it, and gives a verdict on the same quantile.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
@@ -27,6 +27,9 @@ const LONGEST_PERIOD: Duration = Duration::from_secs(10);
 /// From the waiting `behind` others: the part that makes one a rival, and that all rivals must explain.
 const RIVAL_PART: f64 = 0.15;
 const RIVALS_PART: f64 = 0.6;
+/// What a `latency=` rule is to ask for. It helps only a subject that stays well within its share.
+const TARGET_US: f64 = 200.0;
+const WITHIN_SHARE_PART: f64 = 0.8;
 const PREEMPT: &str = "/sys/kernel/debug/sched/preempt";
 
 #[derive(Debug, Default, Serialize)]
@@ -49,6 +52,8 @@ pub struct Advisor {
     /// Where `/sys` and `/proc` are.
     root: PathBuf,
     scheduler: Scheduler,
+    /// The scheduler of ours to try a rule with: the one that runs, if one does.
+    program: String,
     cpus: Vec<u32>,
     /// The options of `why` for one period.
     measure: Vec<String>,
@@ -89,8 +94,10 @@ fn siblings(a: &Path, b: &Path) -> (Option<PathBuf>, Option<PathBuf>) {
 
 impl Advisor {
     pub fn for_this_host(args: &WhyArgs) -> Self {
-        let scheduler = match Attached::now() {
-            Some(attached) if attached.ours().is_some() => Scheduler::Ours,
+        let attached = Attached::now();
+        let ours = attached.as_ref().and_then(Attached::ours);
+        let scheduler = match attached {
+            Some(_) if ours.is_some() => Scheduler::Ours,
             Some(_) => Scheduler::Foreign,
             None if SchedExt::is_supported() => Scheduler::Kernel,
             None => Scheduler::KernelAlone,
@@ -100,6 +107,7 @@ impl Advisor {
         Self {
             root: host::path("/"),
             scheduler,
+            program: ours.unwrap_or("scx_eevdf".into()),
             cpus: host::online_cpus(),
             measure: words_of(&format!(
                 "--for {period} --quantile {} --number",
@@ -178,7 +186,10 @@ impl Case<'_> {
             .unwrap_or(Kind::Other);
         let cause = finding.causes.iter().find(|cause| cause.kind == kind);
         let remedy = match kind {
-            Kind::Behind => self.outrank_rivals(),
+            Kind::Behind => {
+                let by_weight = self.outrank_rivals();
+                self.ask_for_latency(by_weight.as_ref()).or(by_weight)
+            }
             Kind::Own => self.give_more_cpus(),
             Kind::Throttled => cause.and_then(|cause| self.lift_limit(cause)),
             Kind::Realtime => self.avoid(kind).or_else(|| self.demote(cause?)),
@@ -269,6 +280,55 @@ impl Case<'_> {
             own.display()
         );
         Some((text, Some(self.trial_of(&[own], "cpu.weight", "10000")?)))
+    }
+
+    /// How many CPUs the weights give its cgroup against those that it waited behind.
+    fn fair_cpus(&self) -> Option<f64> {
+        let scene = &self.finding.scene;
+        let home = scene.home.as_ref()?;
+        // A task beside cgroups weighs as much as one of them does by default.
+        let weight = |branch: &Option<PathBuf>| {
+            let set = |cgroup: &PathBuf| self.advisor.control(cgroup, "cpu.weight")?.parse().ok();
+            branch.as_ref().and_then(set).unwrap_or(100.0)
+        };
+        let contests = scene.rivals.iter().map(|(rival, _)| siblings(home, rival));
+        let mut against = BTreeMap::new();
+        for (own, rival) in BTreeSet::from_iter(contests) {
+            *against.entry(own).or_insert(0.0) += weight(&rival);
+        }
+        let parts = against
+            .iter()
+            .map(|(own, rest)| weight(own) / (weight(own) + rest));
+        Some(self.advisor.cpus.len() as f64 * parts.product::<f64>())
+    }
+
+    /// An arm with a `latency=` rule: in the experiment of `other`, if that has one.
+    fn ask_for_latency(&self, other: Option<&Remedy>) -> Option<Remedy> {
+        let helps = self.advisor.scheduler != Scheduler::KernelAlone
+            && self.finding.tail_mean_us? > 2.0 * TARGET_US
+            && self.finding.scene.used_cpus < WITHIN_SHARE_PART * self.fair_cpus()?;
+        helps.then_some(())?;
+        let mut matcher = self.subject.option.strip_prefix("--")?.to_owned();
+        // A rule's `unit=` does not search a user's own units.
+        let home = self.finding.scene.home.as_ref()?.to_str()?;
+        if matcher.starts_with("unit=") && home.contains("/user@") {
+            matcher = format!("cgroup={}", glob::Pattern::escape(home));
+        }
+        let rule = format!("{matcher}:latency={TARGET_US}us");
+        let arm = shell_line(&[self.advisor.program.clone(), "--rule".into(), rule])?;
+        let text = "It uses less than its share, so a latency rule can put it first.";
+        let (text, mut arms) = match other {
+            Some((first, Some(words))) if words[0] == "scx_ab" => {
+                let arms = words.windows(2).filter(|pair| pair[0] == "--arm").skip(1);
+                (
+                    format!("{first} {text}"),
+                    Vec::from_iter(arms.map(|pair| pair[1].clone())),
+                )
+            }
+            _ => (text.into(), Vec::new()),
+        };
+        arms.push(arm);
+        Some((text, self.trial(&arms, true)))
     }
 
     /// The kernel takes a CPU that runs only idle cgroups for a free one, and sends wakees there.

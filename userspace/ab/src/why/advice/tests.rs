@@ -23,6 +23,7 @@ fn finding(kind: Kind, cgroups: &[(&str, f64)]) -> Finding {
         scene: Scene {
             home: Some("/apps/web".into()),
             pid: 7,
+            used_cpus: 4.0,
             rivals: Vec::from_iter(cgroups.iter().map(|&(path, share)| (path.into(), share))),
             by_cpu: [((kind, 1), 98.0), ((kind, 2), 2.0)].into(),
             ..Scene::default()
@@ -46,6 +47,7 @@ fn advise(scheduler: Scheduler, files: &[(&str, &str)], finding: &Finding) -> Ad
     let advisor = Advisor {
         root: root.path().into(),
         scheduler,
+        program: "scx_eevdf".into(),
         cpus: vec![0, 1, 2, 3],
         measure: words_of("--number"),
         out: "trial".into(),
@@ -124,6 +126,46 @@ fn no_rival_is_made_idle_under_lazy_preemption() {
         ];
         assert_eq!(command(&files, &found) != plain, is_lazy, "{line} {config}");
     }
+}
+
+#[test]
+fn a_latency_rule_is_tried_for_a_subject_within_its_share() {
+    let using = |cpus, rivals: &[_]| {
+        let mut found = finding(Kind::Behind, rivals);
+        found.scene.used_cpus = cpus;
+        found
+    };
+    let rule = "--arm 'scx_eevdf --rule unit=web.service:latency=200us'";
+    let (batch, idle) = (("/batch", 90.0), ("/batch/cpu.idle", "0"));
+    let mut light = using(0.1, &[batch]);
+    let both = trial("/batch/cpu.idle=1").replace("--bench ", &format!("{rule} --bench "));
+    assert_eq!(command(&[idle], &light), both);
+    let alone = format!("scx_ab run --arm current {rule} --take-over {TRIAL}");
+    assert_eq!(advise(Scheduler::Ours, &[], &light).command, Some(alone));
+    assert_eq!(advise(Scheduler::KernelAlone, &[], &light).command, None);
+
+    // Its share is 2 CPUs; 1 against a cgroup that weighs three times as much, or with a sibling.
+    let heavy = ("/batch/cpu.weight", "300");
+    let (alone, with_sibling) = (
+        &[batch, ("/batch/b", 5.0)][..],
+        &[batch, ("/apps/cron", 5.0)][..],
+    );
+    for (files, rivals, share) in [
+        (&[][..], alone, 2.0),
+        (&[heavy], alone, 1.0),
+        (&[], with_sibling, 1.0),
+    ] {
+        let is_tried = |part: f64| command(files, &using(part * share, rivals)).contains(rule);
+        assert!(is_tried(0.7) && !is_tried(0.9), "{files:?} {rivals:?}");
+    }
+
+    light.scene.home = Some("/user.slice/user@7.service/web.service".into());
+    assert!(command(&[], &light).contains("cgroup=/user.slice/user@7.service/web.service:latency"));
+    light.tail_mean_us = Some(300.0);
+    assert!(!command(&[idle], &light).contains("latency="));
+    let mut crowded = finding(Kind::Own, &[("/apps/web", 100.0)]);
+    crowded.scene.used_cpus = 0.1;
+    assert!(!command(&[], &crowded).contains("latency="));
 }
 
 #[test]
