@@ -11,7 +11,7 @@ use anyhow::Result;
 use log::{info, warn};
 
 use crate::stored;
-use crate::sys::{self, Bell, Inotify, lock};
+use crate::sys::{self, Bell, Haste, Inotify, lock};
 use crate::tuner::Tuner;
 
 /// The least time between two looks at the cgroups, however fast they churn.
@@ -30,6 +30,8 @@ impl Housekeeper {
         let reread = AtomicBool::new(false);
         let handle = Arc::new(Self { bell, reread });
         let own = handle.clone();
+        // A rule matters most on a busy host, where a normal thread would be seconds late with it.
+        let _haste = Haste::start();
         thread::Builder::new()
             .name("housekeeper".into())
             .spawn(move || own.work(&tuner, inotify.as_deref()))?;

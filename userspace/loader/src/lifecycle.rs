@@ -252,6 +252,8 @@ impl Lifecycle<'_> {
         bpf::write_topology(bpf.contents(), topology)?;
         self.collector.follow(bpf.contents())?;
         if let Some(extension) = self.extension {
+            // For the threads that it starts, as for the housekeeper.
+            let _haste = Haste::start();
             extension.follow(&|name| bpf::map(bpf.contents(), name))?;
         }
         let publisher = Publisher::new(self.schema.clone(), bpf.contents())?;

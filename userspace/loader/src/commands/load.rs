@@ -26,7 +26,7 @@ use crate::orders::{Order, Orders};
 use crate::record::Record;
 use crate::settings::Machine;
 use crate::stats::{self, Collector};
-use crate::sys::Inotify;
+use crate::sys::{Haste, Inotify};
 use crate::topology::Topology;
 use crate::tuner::Tuner;
 use crate::{cli, control, logging, preflight};
@@ -115,12 +115,15 @@ pub fn run(program: &Program, matches: &ArgMatches) -> Result<()> {
         let carry_on = |error: &anyhow::Error| warn!("{error:#}; carrying on without it");
         let (control, statistics) = (Path::new(SOCKET), Path::new(stats::socket::SOCKET));
         let messenger = orders.messenger.clone();
+        // Their threads keep this, so that root is answered promptly however busy the host is.
+        let haste = Haste::start();
         for socket in [
             control::service::start(control, tuner.clone(), housekeeper.clone(), messenger),
             stats::socket::start(statistics, collector.clone()),
         ] {
             sockets.extend(socket.inspect_err(carry_on));
         }
+        drop(haste);
         let _ = inherited_address
             .map_or(Ok(()), serve_metrics)
             .inspect_err(carry_on);

@@ -22,7 +22,7 @@ use crate::exit::Status;
 use crate::housekeeper::Housekeeper;
 use crate::orders::{Messenger, Order};
 use crate::settings::{Layer, Schema, report, value};
-use crate::sys::{self, Haste, lock};
+use crate::sys::{self, lock};
 use crate::tuner::{Basis, Term, Tuner};
 use crate::{census, stored};
 
@@ -226,7 +226,6 @@ impl Service {
         let streams = Vec::from_iter(client.stream.iter().map(AsFd::as_fd));
         let hung_up = sys::wait_readable(&streams, Some(Duration::ZERO)).contains(&true);
         ensure!(!hung_up, "a successor must wait for the answer");
-        let _haste = Haste::start();
         let (sender, detached) = mpsc::channel();
         self.messenger.send(Order::Yield(client.pid, sender));
         detached
