@@ -84,6 +84,23 @@ static __always_inline struct seat *take_seat(const struct event *ev, struct tas
 	return seat;
 }
 
+/* If @p has changed realm since it took a seat on ev->cpu, it gives that up. Returns whether it
+ * has. */
+static __always_inline bool leave_old_realm(const struct event *ev, struct task_struct *p,
+					    struct task_state *t)
+{
+#ifdef POLICY_HAS_GUARANTEES
+	const struct seat *seat =
+		t->cgroups.cpu == ev->cpu->id ? seat_at(&ev->cpu->cgroups, t->cgroups.seat) : NULL;
+
+	if (unlikely(seat && seat->realm != policy_realm(p, t) && seat->index != SPARE_SEAT)) {
+		vacate_anywhere(t);
+		return true;
+	}
+#endif
+	return false;
+}
+
 /* Put what @t, the running task, has used on its @seat. */
 static __always_inline void bill(const struct event *ev, struct task_state *t, struct seat *seat)
 {
@@ -92,6 +109,7 @@ static __always_inline void bill(const struct event *ev, struct task_state *t, s
 
 	gate->billed_ns = ev->cpu->busy_ns;
 	seat->unbilled_ns += ns;
+	seat->billed_members = seat->members;
 	t->cgroups.rested = false;
 	if (unlikely(seat->unbilled_ns >= seat->allowance_ns)) {
 		seat->open_until = 0;
@@ -141,9 +159,11 @@ static __noinline void hold_at_enqueue(const struct event *ev, struct task_struc
 static __always_inline bool cgroups_enqueue(const struct event *ev, struct task_struct *p,
 					    struct task_state *t, u64 flags)
 {
-	struct seat *seat = take_seat(ev, p, t);
+	struct seat *seat;
 	bool passed;
 
+	leave_old_realm(ev, p, t);
+	seat = take_seat(ev, p, t);
 	if (!seat)
 		return false;
 	if (flags & SCX_ENQ_WAKEUP)
@@ -274,8 +294,7 @@ static __always_inline bool cgroups_tick(const struct event *ev, struct task_str
 	if (!seat)
 		return false;
 	bill(ev, t, seat);
-	if (unlikely(realms_differ(seat, policy_realm(p, t)) && seat->index != SPARE_SEAT)) {
-		vacate_anywhere(t);
+	if (leave_old_realm(ev, p, t)) {
 		seat = take_seat(ev, p, t);
 		if (!seat)
 			return false;

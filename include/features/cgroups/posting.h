@@ -21,7 +21,7 @@ struct posting {
 	u64 now;
 	u64 used_ns;
 	u64 billed_ns; /* the part of that for which it is charged */
-	u64 leaf_load; /* of an autogroup, or 0 */
+	u64 leaf_load; /* of an autogroup, or the least of a group's own tasks; or 0 */
 	s64 unposted_load;
 	struct census change;
 	u32 cpu;
@@ -126,7 +126,7 @@ static __always_inline u64 read_load(struct ledger *ledger, const struct posting
 
 	if (post->id & OWN_TASKS)
 		return max(ledger->members + post->change.load + post->unposted_load,
-			   (s64)IDLE_WEIGHT << LOAD_SHIFT);
+			   (s64)max(post->leaf_load, (u64)IDLE_WEIGHT << LOAD_SHIFT));
 	if (ledger->cgroup && !ledger->group)
 		ledger->group = group_of_cgroup(ledger->cgroup);
 	if (ledger->group) {

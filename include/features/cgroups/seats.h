@@ -31,7 +31,8 @@ struct seat {
 	u64 members;	/* atomic */
 	u64 open_until; /* its tasks pass without a look until then */
 	u64 unbilled_ns;
-	u64 allowance_ns; /* how much of that may gather */
+	u64 billed_members; /* @members when that last grew */
+	u64 allowance_ns;   /* how much of that may gather */
 	u32 realm;
 	u32 modest_ns; /* how long it may run and stay modest: see math/shares.h */
 	u16 reach;     /* how many CPUs the last of its tasks to be judged may use */
@@ -72,6 +73,11 @@ static __always_inline u64 lane_of(const struct cgroups_cpu *gate, const struct 
 static __always_inline u32 nr_seated(const struct seat *seat)
 {
 	return READ_ONCE(seat->members) & ((1 << MEMBER_BITS) - 1);
+}
+
+static __always_inline u64 load_of(u64 members)
+{
+	return members >> MEMBER_BITS << LOAD_SHIFT;
 }
 
 static __always_inline u64 member_of_weight(u32 weight)
@@ -193,7 +199,7 @@ static __always_inline struct census take_census(const struct cgroups_cpu *gate,
 	/* The kernel does not count throttled tasks as runnable either. */
 	if (!cpu || seat->dry || !nr_seated(seat))
 		return census;
-	census.load = READ_ONCE(seat->members) >> MEMBER_BITS << LOAD_SHIFT;
+	census.load = load_of(READ_ONCE(seat->members));
 	census.tasks = nr_seated(seat);
 	census.waiting = max(census.tasks - (cpu->busy && gate->running == seat->index), 0);
 	if (seat->bar)
@@ -210,6 +216,10 @@ __noinline int post_seat(struct cgroups_cpu *gate __arg_nonnull, struct seat *se
 	post->cpu = gate->id;
 	post->fence = realm_level(seat->realm);
 	post->used_ns = seat->unbilled_ns;
+	/* The tasks that ran may be asleep by now, and would be billed as if they weighed nothing.
+	 */
+	if (seat->ledger & OWN_TASKS && post->used_ns)
+		post->leaf_load = load_of(seat->billed_members);
 	/* Without a tick it ran alone and under no quota. A new one must not be billed for its
 	 * past. */
 	post->billed_ns = any_nohz_full ? min(seat->unbilled_ns, 4 * tick_ns) : seat->unbilled_ns;
