@@ -13,6 +13,7 @@
 #include "features/cgroups/cgroups.h"
 #include "features/guard/guard.h"
 #include "features/handoff.h"
+#include "features/latency/latency.h"
 #include "features/nohz.h"
 #include "features/power/misfit.h"
 
@@ -31,7 +32,7 @@ s32 BPF_STRUCT_OPS(classic_select_cpu, struct task_struct *p, s32 prev_cpu, u64 
 	t->wake_flags = wake_flags;
 	cpu = policy_select_cpu(&ev, p, t);
 	if (likely(cpu >= 0 && cpu < nr_cpu_ids))
-		return cgroups_select_cpu(&ev, p, t, cpu);
+		return latency_select_cpu(&ev, p, t, cgroups_select_cpu(&ev, p, t, cpu));
 	count(CTR_FALLBACK_AFFINITY);
 	return prev_cpu;
 }
@@ -58,6 +59,7 @@ void BPF_STRUCT_OPS(classic_enqueue, struct task_struct *p, u64 flags)
 	end_hold(t);
 	if (cgroups_enqueue(&ev, p, t, flags)) {
 		t->wake_flags = 0;
+		latency_held(&ev, p, t, waking, cgroups_lacks_quota(&ev, t));
 		return;
 	}
 
@@ -66,6 +68,8 @@ void BPF_STRUCT_OPS(classic_enqueue, struct task_struct *p, u64 flags)
 	t->wake_flags = 0;
 	if (why != ARRIVE_REQUEUE)
 		cgroups_preempt(&ev, t, &place);
+	if (latency_applies(&ev))
+		latency_enqueue(&ev, p, t, waking, cgroups_rivals(&ev, t), &place);
 
 	if (guard_enqueue(&ev, p, t, why))
 		return;
@@ -147,7 +151,7 @@ void BPF_STRUCT_OPS(classic_dispatch, s32 id, struct task_struct *prev)
 
 	ev.cpu->owed_at = 0;
 	cgroups_dispatch(&ev);
-	if (guard_dispatch(&ev) || cgroups_accept(&ev))
+	if (guard_dispatch(&ev) || latency_dispatch(&ev) || cgroups_accept(&ev))
 		return;
 	pick = choose(&ev, prev, t);
 	if (pick == PICK_TAKEN)
@@ -171,14 +175,14 @@ void BPF_STRUCT_OPS(classic_running, struct task_struct *p)
 		return;
 	passed = cgroups_start(&ev, p, t);
 	switch_in(&ev, p, t);
-	power_sample(&ev);
+	power_run(&ev, p, t, true);
 	rescued = guard_start(&ev, t);
 	slice = policy_start(&ev, p, t, false);
 	if (unlikely(rescued))
 		slice = guard_turn(&ev, p, t, passed ? RESCUE_TURN_NS : HELD_TURN_NS);
 	else if (unlikely(!passed))
 		cgroups_turn_back(&ev, t);
-	run_for(&ev, p, t, slice);
+	run_for(&ev, p, t, latency_start(&ev, p, t, slice, passed && !rescued));
 	handoff_start(&ev, t);
 	/*
 	 * The kernel takes a task off its CPU and puts it back to change an attribute, and also as
@@ -195,6 +199,8 @@ static __always_inline void stop(const struct event *ev, struct task_struct *p,
 				 struct task_state *t, bool runnable)
 {
 	switch_out(ev, p, t, runnable);
+	power_charge(ev, t);
+	latency_charge(ev, p, t, true);
 	handoff_stop(ev, runnable);
 }
 
@@ -217,6 +223,8 @@ void BPF_STRUCT_OPS(classic_stopping, struct task_struct *p, bool runnable)
 	}
 	count_switch(ev.cpu->stop_cause);
 	stop(&ev, p, t, true);
+	note_contest(&ev, p);
+	guard_stop(&ev, p);
 	cgroups_stop(&ev, t);
 }
 
@@ -236,10 +244,13 @@ void BPF_STRUCT_OPS(classic_quiescent, struct task_struct *p, u64 flags)
 	if (flags & SCX_DEQ_SLEEP) {
 		why = p->__state == TASK_DEAD ? LEAVE_EXIT : LEAVE_SLEEP;
 		t->sleep_kind = sleep_kind_of(p);
+		if (is_niced(p))
+			leave_niced_debt(&ev, p);
 		count(CTR_SWITCHES_BLOCKED);
 	}
 	end_hold(t);
 	cgroups_leave(&ev, t, ran);
+	latency_leave(p, t);
 	depart(&ev, p, t, why);
 }
 
@@ -252,7 +263,9 @@ void BPF_STRUCT_OPS(classic_tick, struct task_struct *p)
 	if (!t || t->cpu != ev.cpu->id)
 		return;
 	charge(&ev, p, t);
-	power_sample(&ev);
+	power_charge(&ev, t);
+	power_run(&ev, p, t, false);
+	latency_charge(&ev, p, t, false);
 	guard_tick(&ev);
 
 	dispatch = cgroups_tick(&ev, p, t);
@@ -303,6 +316,7 @@ s32 BPF_STRUCT_OPS_SLEEPABLE(classic_init_task, struct task_struct *p,
 	t->forked = args->fork;
 	t->load = NICE_0_LOAD;
 	cgroups_init_task(t);
+	power_init_task(p, t);
 	policy_init_task(settings(), p, t,
 			 args->fork ? task_state(bpf_get_current_task_btf()) : NULL);
 	return 0;
@@ -349,6 +363,7 @@ static s32 init_cpu(s32 id)
 	cpu->rq_address = address_of(rq);
 	err = create_mask(bpf_map_lookup_elem(&scratch_by_cpu, &id));
 	err = err ?: seats_init_cpu(cpu, topo->rank);
+	err = err ?: latency_init_cpu(cpu);
 	err = err ?: slice_init_cpu(cpu);
 	return err ?: policy_init_cpu(cpu);
 }
@@ -381,7 +396,7 @@ static bool features_count_nothing(const struct cpu_state *cpu)
 SEC("syscall")
 int classic_audit(struct audit *result)
 {
-	audit(result, count_loaded_ledgers());
+	audit(result, count_loaded_ledgers() + count_weighted_accounts());
 	return 0;
 }
 

@@ -52,9 +52,8 @@ static __always_inline void count(enum counter counter)
 }
 
 /* Global, so that the verifier walks the bucket search once. */
-__noinline int record_sample(u32 key, u64 ns)
+__noinline int add_sample(struct time_histogram *histogram, u64 ns)
 {
-	struct time_histogram *histogram = bpf_map_lookup_elem(&histograms, &key);
 	u64 bucket = histogram_bucket(ns);
 
 	barrier_var(bucket);
@@ -63,6 +62,11 @@ __noinline int record_sample(u32 key, u64 ns)
 		histogram->buckets[bucket]++;
 	}
 	return 0;
+}
+
+static __always_inline void record_sample(u32 key, u64 ns)
+{
+	add_sample(bpf_map_lookup_elem(&histograms, &key), ns);
 }
 
 /* A task of @class waited @ns for a CPU. Call these two only if cfg->histograms is set. */

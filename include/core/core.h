@@ -3,5 +3,6 @@
 #pragma once
 
 #include "core/lifecycle.h"
+#include "core/niced.h"
 #include "core/place.h"
 #include "core/pull.h"

@@ -87,21 +87,32 @@ static s32 claim_core_first(const struct task_struct *p, const struct cpumask *d
 	return cpu >= 0 ? cpu : claim_in(p, domain, 0);
 }
 
-/* A whole large core, where cores differ: half of one is no better than a small one. */
-static s32 claim_large_core(const struct task_struct *p, s32 near)
+/*
+ * Where cores differ: a whole large one, since half of one is no better than a small one. A task
+ * that fits a small core keeps @near if that is idle, and does not leave its node for a large one.
+ */
+static s32 claim_by_size(const struct task_struct *p, s32 near)
 {
-	const struct cpumask *large = cast_mask(large_cpus.mask);
+	const struct cpumask *large = cast_mask(large_cpus.mask), *node;
+	const struct task_state *t = task_state((struct task_struct *)p);
+	const struct cpu_topology *topo = topology_of(near);
+	u64 flags = smt_enabled ? SCX_PICK_IDLE_CORE : 0;
+	s32 cpu = NO_CPU;
 
-	if (!large)
+	if (!large || !t || !topo || t->core_size == CAPPED_TO_SMALL)
 		return NO_CPU;
-	if (bpf_cpumask_test_cpu(near, large) && core_is_idle(near) && claim_cpu(p, near))
+	if ((t->core_size == FITS_SMALL || bpf_cpumask_test_cpu(near, large)) &&
+	    core_is_idle(near) && claim_cpu(p, near))
 		return near;
-	return claim_in(p, large, smt_enabled ? SCX_PICK_IDLE_CORE : 0);
+	node = nr_nodes > 1 ? domain_mask(&node_masks, topo->node) : NULL;
+	if (node)
+		cpu = claim_in(p, cast_mask(intersect(large, node)), flags);
+	return cpu >= 0 || (node && t->core_size == FITS_SMALL) ? cpu : claim_in(p, large, flags);
 }
 
 /*
- * Claim the best idle CPU for @p: a large core, then by distance from @near. Negative if every
- * CPU that @p may use is busy.
+ * Claim the best idle CPU for @p: one of the right size, then by distance from @near. Negative if
+ * every CPU that @p may use is busy.
  */
 static __noinline s32 claim_idle_cpu(const struct task_struct *p, s32 near)
 {
@@ -111,7 +122,7 @@ static __noinline s32 claim_idle_cpu(const struct task_struct *p, s32 near)
 	if (!topo || !any_idle_cpu())
 		return NO_CPU;
 	if (asymmetric_capacity)
-		cpu = claim_large_core(p, near);
+		cpu = claim_by_size(p, near);
 	if (cpu < 0)
 		cpu = claim_in_llc(p, near);
 	if (cpu < 0 && nr_llcs > nr_nodes)

@@ -44,16 +44,14 @@ static __noinline enum arrival settle(const struct event *ev, struct task_struct
 	return arrive_on_cpu(ev, p, t, false);
 }
 
-/* @p is no longer runnable. The kernel may have moved it here unannounced. */
+/* @p is no longer runnable. If it was waiting, the kernel may have moved it here unannounced. */
 static __always_inline void depart(const struct event *ev, struct task_struct *p,
 				   struct task_state *t, enum departure why)
 {
-	if (unlikely(t->cpu != ev->cpu->id)) {
-		if (t->cpu == NO_CPU)
-			return;
-		settle(ev, p, t);
-	}
-	policy_leave(ev, p, t, ev->cpu, why);
+	if (likely(t->cpu == ev->cpu->id))
+		policy_leave(ev, p, t, ev->cpu, why);
+	else if (t->cpu != NO_CPU)
+		leave_old_cpu(ev, p, t);
 	t->cpu = NO_CPU;
 }
 

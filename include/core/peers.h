@@ -17,6 +17,9 @@ static __always_inline u32 nr_peers(void)
  * The @index'th CPU to look at for work, for @index below nr_peers(); NO_CPU if that place is
  * empty. The last few rotate over a large machine. A waiter that the search misses is not lost:
  * its own CPU summons an idle one at every tick.
+ *
+ * Walk the peers with a plain loop over this, not with bpf_for(). That is quicker, and the
+ * verifier of 6.18 can trip over its own precision tracking in an iterator's loop.
  */
 __noinline s32 peer_of(s32 id, u32 index)
 {
@@ -33,15 +36,6 @@ __noinline s32 peer_of(s32 id, u32 index)
 	else
 		peer = cpu_at_rank(topo->rank + ++cpu->cursor);
 	return peer == cpu->id ? NO_CPU : peer;
-}
-
-/*
- * Walk the peers with a plain loop over this, not with bpf_for(). That is quicker, and the
- * verifier of 6.18 can trip over its own precision tracking in an iterator's loop.
- */
-static __always_inline s32 peer_cpu(const struct cpu_state *cpu, u32 index)
-{
-	return peer_of(cpu->id, index);
 }
 
 /*

@@ -19,16 +19,21 @@
  *   RESCUE_TURN_NS    how long the starvation guard lets a task run, with cpu.protected set
  *   RESCUE_SHARE_PCT  how much of a CPU those turns may take until a wait becomes urgent
  *
- * Cgroups get their shares and quotas under any policy. Two more constants are optional:
+ * Cgroups get their shares and quotas, and rules their latency, under any policy. Three more
+ * constants are optional:
  *   POLICY_USES_LOAD       keep task_state.load up to date. A policy that shares CPUs by it comes
  *                          close to the cgroups' shares by itself, so its tasks are seldom held
  *   POLICY_HAS_GUARANTEES  it implements policy_realm()
+ *   POLICY_MAKES_PROMISES  it implements policy_has_promised() and policy_time_to_spare()
  */
 #pragma once
 
 #include "core/event.h"
 
 /* A policy's queue ids lie below this. Its queues are ordered by key, and FIFO among equals. */
+#define POLICY_QUEUES (1ULL << 61)
+
+/* Tasks in any queue below this count as waiting with the policy. */
 #define RESERVED_QUEUES (1ULL << 62)
 
 enum urgency {
@@ -118,6 +123,17 @@ static bool policy_yield(const struct event *ev, struct task_struct *p, struct t
 static u32 policy_realm(struct task_struct *p, struct task_state *t);
 #else
 #define policy_realm(p, t) 0
+#endif
+
+/* A latency target ranks below what the policy itself has promised. */
+#ifdef POLICY_MAKES_PROMISES
+/* Whether @t, which has just been placed, may cut short a turn that a target has won. */
+static bool policy_has_promised(const struct task_state *t);
+/* How long @t, which has been placed on ev->cpu or started there, could run out of turn. */
+static u64 policy_time_to_spare(const struct event *ev, const struct task_state *t);
+#else
+#define policy_has_promised(t)	    false
+#define policy_time_to_spare(ev, t) SEC_NS
 #endif
 
 /* Whether the policy's weights and counts for @cpu are those of a CPU without tasks. */

@@ -29,6 +29,8 @@ enum arrival {
 	ARRIVE_REQUEUE,	  /* switched out while runnable: see cpu.stop_cause */
 };
 
+#define begins_work(arrival) ((arrival) <= ARRIVE_FORK)
+
 enum departure {
 	LEAVE_SLEEP,
 	LEAVE_EXIT,
@@ -44,14 +46,22 @@ enum stop_cause {
 	STOP_DISPLACED, /* by a real-time, deadline or stop task */
 };
 
+/* Which core suits a task, by its utilisation and its uclamp. */
+enum core_size {
+	NEEDS_LARGE,
+	FITS_SMALL,
+	CAPPED_TO_SMALL,
+};
+
 struct task_state {
 	s32 cpu;	/* (r) where the policy counts it, or NO_CPU */
 	s32 last_cpu;	/* (r) where it last ran, or NO_CPU */
 	s32 held_on;	/* (r) the CPU whose nr_held counts it, or NO_CPU */
-	u32 wake_flags; /* (w) of the wake-up in progress; 0 if select_cpu was skipped */
+	u32 load;	/* (r) its weight among all tasks, by nice and cpu.weight: see policy.h */
 	u64 queued_at;	/* (r) when its wait began; 0 while it runs */
 	u64 stopped_at; /* (r) when it last left a CPU */
-	u32 load;	/* (r) its weight among all tasks, by nice and cpu.weight: see policy.h */
+	u8 wake_flags;	/* (w) of the wake-up in progress; 0 if select_cpu was skipped */
+	u8 core_size;	/* (p) enum core_size, where cores differ */
 	bool in_idle_group; /* (r) some cgroup above it has cpu.idle set */
 	u8 sleep_kind;	    /* (r) of its last sleep */
 	bool forked;	    /* (r) new, and not yet counted anywhere */
@@ -61,6 +71,8 @@ struct task_state {
 	struct cgroups_task cgroups;
 	struct guard_task guard;
 	struct handoff_task handoff;
+	struct latency_task latency;
+	struct power_task power;
 	struct rule_cache rule;
 	struct policy_task policy;
 };
@@ -75,29 +87,33 @@ struct slice_timer {
 
 struct cpu_state {
 	struct bpf_timer timer;
-	u64 rq_address; /* (c) */
-	s32 id;		/* (c) */
-	s32 pull_from;	/* (a) the CPU that woke this one to take a waiter, or NO_CPU */
-	bool nohz_full; /* (c) its tick stops under a lone task */
-	bool busy;	/* (p) one of our tasks is running */
-	bool protected; /* (p) nothing of ours may preempt that task */
-	bool resting;	/* (p) it has chosen to idle beside waiting tasks */
-	bool contended; /* (r) set by policy_start(): a shared queue has waiters for this CPU */
-	bool brief;	/* (r) the task being switched out will not wait long: summon no CPU */
-	bool screening; /* (r) the policy is picking, and screen() must agree with its pick */
-	u8 stop_cause;	/* (a) */
-	u32 nr_held;	/* atomic: runnable tasks that are kept from the policy: see held.h */
-	u32 steps;	/* (r) bounds a loop: in memory, a count costs the verifier no states */
-	u32 cursor;	/* (r) rotates bounded scans over the machine */
-	u64 changed_at; /* (p) when @busy last changed */
-	u64 charged_at; /* (r) the task clock up to which the running task has paid */
-	u64 run_ns;	/* (r) what that task has used since it was switched in */
-	u64 busy_ns;	/* (r) what all tasks have used here */
-	u64 slice_end;	/* (r) when the running task's slice ends */
-	u64 owed_at;	/* (r) when a feature needs a dispatch, or 0 */
+	u64 rq_address;	  /* (c) */
+	s32 id;		  /* (c) */
+	s32 pull_from;	  /* (a) the CPU that woke this one to take a waiter, or NO_CPU */
+	bool nohz_full;	  /* (c) its tick stops under a lone task */
+	bool busy;	  /* (p) one of our tasks is running */
+	bool protected;	  /* (p) nothing of ours may preempt that task */
+	bool resting;	  /* (p) it has chosen to idle beside waiting tasks */
+	bool contended;	  /* (r) set by policy_start(): a shared queue has waiters for this CPU */
+	bool brief;	  /* (r) the task being switched out will not wait long: summon no CPU */
+	bool screening;	  /* (r) the policy is picking, and screen() must agree with its pick */
+	u8 stop_cause;	  /* (a) */
+	u32 nr_held;	  /* atomic: runnable tasks that are kept from the policy: see held.h */
+	u32 steps;	  /* (r) bounds a loop: in memory, a count costs the verifier no states */
+	u32 cursor;	  /* (r) rotates bounded scans over the machine */
+	u64 changed_at;	  /* (p) when @busy last changed */
+	u64 charged_at;	  /* (r) the task clock up to which the running task has paid */
+	u64 run_ns;	  /* (r) what that task has used since it was switched in */
+	u64 busy_ns;	  /* (r) what all tasks have used here */
+	u64 contested_at; /* (r) when a task that is not niced last had to give way */
+	u64 niced_until;  /* (r) when the debt of niced.h lapses, at */
+	u32 niced_weight; /* this rate */
+	u64 slice_end;	  /* (r) when the running task's slice ends */
+	u64 owed_at;	  /* (r) when a feature needs a dispatch, or 0 */
 	struct slice_timer slice_timer;
 
 	struct handoff_cpu handoff;
+	struct latency_cpu latency;
 	struct nohz_cpu nohz;
 	struct power_cpu power;
 	struct cgroups_cpu cgroups;

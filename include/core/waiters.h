@@ -33,6 +33,7 @@ struct waiter {
 	u64 waited_ns;
 	u64 address; /* identifies a task that has exited and lost its pid */
 	s32 pid;
+	bool trickles; /* for the guard: it is of the idle class, and has no share of its own */
 };
 
 /* In a dispatch: run @waiter, if it is still in its queue. Returns its state, or else NULL. */

@@ -64,6 +64,12 @@ static inline u64 fifo_of(u64 key)
 	return key / 2;
 }
 
+/* Random enough for jitter, from a clock, and cheaper than asking the kernel at each wake-up. */
+static inline u32 scramble(u64 now)
+{
+	return now * 0x9e3779b97f4a7c15ULL >> 40;
+}
+
 /* Take up to an eighth off @ns, so that CPUs do not end their slices in step. */
 static inline u64 jittered(u64 ns, u32 random)
 {

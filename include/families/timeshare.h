@@ -82,7 +82,7 @@ static __always_inline void close_contest(struct cpu_state *cpu, u64 rank, bool 
 
 static __always_inline enum task_class class_of(const struct task_struct *p, bool interactive)
 {
-	if (task_nice(p) > 0 || p->policy == SCHED_IDLE)
+	if (is_niced(p))
 		return CLASS_NICED;
 	return interactive ? CLASS_INTERACTIVE : CLASS_BATCH;
 }

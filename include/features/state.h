@@ -5,7 +5,8 @@
  */
 #pragma once
 
-#include "math/base.h"
+#include "math/credit.h"
+#include "math/utilisation.h"
 
 /* A place in a CPU's list of waiters: see core/waiters.h. */
 struct bookmark {
@@ -17,16 +18,20 @@ struct bookmark {
 #define MAX_NOTED_VITAL	   (MAX_NOTED_KTHREADS + 8)
 
 struct guard_task {
-	bool rescued; /* (r) it was taken for a rescue, and has yet to start */
+	u8 turn; /* (r) enum guard_turn: what it was taken for, until it starts */
 };
 
 struct guard_cpu {
-	u64 due_at;		    /* (r) when to look for a starving task next */
-	u64 rescue_after;	    /* (r) when the rescue budget allows another turn */
-	u64 held_after;		    /* (r) the same for held tasks */
-	u64 rewind_at;		    /* (r) when to forget @passed */
-	struct bookmark passed;	    /* (r) the waiters before this one were all held */
-	s32 vital[MAX_NOTED_VITAL]; /* (p) pids, or 0 */
+	u64 due_at;		     /* (r) when to look for a starving task next */
+	u64 rescue_after;	     /* (r) when the rescue budget allows another turn */
+	u64 held_after;		     /* (r) the same for held tasks */
+	u64 trickle_after;	     /* (r) and for the idle class */
+	u64 trickle_left_ns;	     /* (r) of a turn that was cut short */
+	u64 trickle_end;	     /* (r) cpu.busy_ns at the end of the one that is under way */
+	u64 rewind_at;		     /* (r) when to forget the bookmarks */
+	struct bookmark passed;	     /* (r) the waiters before this one were all held */
+	struct bookmark passed_idle; /* (r) or of the idle class */
+	s32 vital[MAX_NOTED_VITAL];  /* (p) pids, or 0 */
 };
 
 #define MAX_REFUSALS 16
@@ -87,10 +92,30 @@ struct nohz_cpu {
 	bool stepped_aside; /* (r) the running task is switched out only to come straight back */
 };
 
+/* All (r). */
+struct power_task {
+	u32 sampled_at; /* when @utilisation was last updated, in SAMPLE_UNITs; it wraps */
+	u32 ran_ns;	/* since then */
+	struct utilisation utilisation;
+	u16 demand; /* the greater of that and @peak, as a capacity */
+	u16 peak;   /* of its recent bursts */
+};
+
 struct power_cpu {
-	u64 misfit_at;	     /* (r) when it may next give a task up to a larger core */
-	u64 sampled_at;	     /* (r) when @utilisation was last updated */
-	u64 sampled_busy_ns; /* (r) cpu.busy_ns at that time */
-	u32 utilisation;     /* (p) */
-	u32 perf_hint;	     /* (r) */
+	u64 misfit_at;			/* (r) when it may next give a task up to a larger core */
+	u64 sampled_at;			/* (r) when @utilisation was last updated */
+	u64 sampled_busy_ns;		/* (r) cpu.busy_ns at that time */
+	u64 counted_busy_ns;		/* (r) how much of cpu.busy_ns is in the tasks' ran_ns */
+	struct utilisation utilisation; /* (p) */
+	u32 perf_hint;			/* (r) */
+};
+
+struct latency_task {
+	bool tracked; /* (r) it is runnable under a target, and has a struct tracking */
+};
+
+/* All (p). */
+struct latency_cpu {
+	u32 running_ns; /* the target of the running task, if that runs out of turn; or 0 */
+	bool queued;	/* its express queue may have tasks */
 };

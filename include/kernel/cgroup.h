@@ -95,6 +95,41 @@ static __always_inline bool group_is_idle(const struct task_group *tg)
 	return bpf_core_field_exists(tg->idle) && tg->idle > 0;
 }
 
+struct uclamp_se___bounds {
+	unsigned int value : 11;
+} __attribute__((preserve_access_index));
+
+struct task_struct___bounds {
+	struct uclamp_se___bounds uclamp_req[2];
+} __attribute__((preserve_access_index));
+
+struct task_group___bounds {
+	struct uclamp_se___bounds uclamp[2];
+} __attribute__((preserve_access_index));
+
+struct uclamp_range {
+	u32 least;
+	u32 most;
+};
+
+/* @task's uclamp, within its group's. The kernel's own copy is valid only once uclamp is in use. */
+static __always_inline struct uclamp_range uclamp_of(const struct task_struct *task)
+{
+	const struct task_group *tg = group_at(group_address(task));
+	const struct task_struct___bounds *asked = (void *)untrusted(task);
+	const struct task_group___bounds *granted = (void *)tg;
+	struct uclamp_range own = {0, 1024}, group = own;
+
+	if (bpf_core_field_exists(asked->uclamp_req))
+		own = (struct uclamp_range){BPF_CORE_READ_BITFIELD(asked, uclamp_req[0].value),
+					    BPF_CORE_READ_BITFIELD(asked, uclamp_req[1].value)};
+	if (bpf_core_field_exists(granted->uclamp) && tg->parent && !is_autogroup(tg))
+		group = (struct uclamp_range){BPF_CORE_READ_BITFIELD(granted, uclamp[0].value),
+					      BPF_CORE_READ_BITFIELD(granted, uclamp[1].value)};
+	return (struct uclamp_range){clamp(own.least, group.least, group.most),
+				     clamp(own.most, group.least, group.most)};
+}
+
 /* Whether cpu.max is set in or above @tg. */
 static __always_inline bool group_has_quota(const struct task_group *tg)
 {

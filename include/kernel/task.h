@@ -3,6 +3,7 @@
 #pragma once
 
 #include "kernel/topology.h"
+#include "math/weights.h"
 
 #define SCHED_BATCH 3
 #define SCHED_IDLE  5
@@ -40,6 +41,11 @@ static __always_inline s32 task_cpu(const struct task_struct *p)
 static __always_inline s32 task_nice(const struct task_struct *p)
 {
 	return p->static_prio - 120;
+}
+
+static __always_inline u32 task_weight(const struct task_struct *p)
+{
+	return p->policy == SCHED_IDLE ? IDLE_WEIGHT : nice_weight(task_nice(p));
 }
 
 /* Whether @p belongs to a higher class, so that no policy sees it run or sleep. */

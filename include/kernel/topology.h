@@ -38,8 +38,11 @@ MACHINE_ARRAY(cpu_by_rank, u32);
 MACHINE_ARRAY(llc_masks, struct mask_slot);
 MACHINE_ARRAY(node_masks, struct mask_slot);
 
-/* The CPUs of more than average capacity; empty where all are alike. */
+/* The CPUs of more than average capacity, and 5% more than the least. Empty where all are alike. */
 private(large) struct mask_slot large_cpus;
+
+/* That least capacity. Constant once attached. */
+u32 small_capacity SEC(".data.capacity") = ~0U;
 
 enum distance {
 	DISTANCE_SELF,
@@ -144,10 +147,12 @@ static s32 topology_init(void)
 		add_to_mask(bpf_map_lookup_elem(&llc_masks, &topo->llc), i);
 		add_to_mask(bpf_map_lookup_elem(&node_masks, &topo->node), i);
 		total_capacity += topo->capacity;
+		small_capacity = min(small_capacity, (u32)topo->capacity);
 	}
 	bpf_for(i, 0, nr_cpu_ids) {
 		topo = topology_of(i);
-		if (topo && topo->online && (u64)topo->capacity * nr_online_cpus > total_capacity)
+		if (topo && topo->online && (u64)topo->capacity * nr_online_cpus > total_capacity &&
+		    topo->capacity * 20 > small_capacity * 21)
 			add_to_mask(&large_cpus, i);
 	}
 	return 0;

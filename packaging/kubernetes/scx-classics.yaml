@@ -17,7 +17,7 @@ data:
   eevdf.toml: |
     # [[rule]]
     # match = "pod=prod/api-*"
-    # slice = "500us"
+    # latency = "500us"
   fdl.toml: |
     [[rule]]
     match = "pod=*/*"

@@ -101,6 +101,21 @@ tests:
         exp_samples:
           - { labels: '{alertname="CgroupThrottled", severity="critical", instance="92%"}', value: 1 }
 
+  - name: a latency target pages when over 1% of wake-ups miss it
+    interval: 1m
+    input_series:
+      - { series: 'scx_classics_latency_wakeups_total{instance="97%", rule="unit=redis.service", outcome="met"}', values: 0+9700x30 }
+      - { series: 'scx_classics_latency_wakeups_total{instance="97%", rule="unit=redis.service", outcome="over_share"}', values: 0+300x30 }
+      - { series: 'scx_classics_latency_wakeups_total{instance="99.5%", rule="unit=redis.service", outcome="met"}', values: 0+9950x30 }
+      - { series: 'scx_classics_latency_wakeups_total{instance="99.5%", rule="unit=redis.service", outcome="missed"}', values: 0+50x30 }
+      - { series: 'scx_classics_latency_wakeups_total{instance="nearly idle", rule="unit=redis.service", outcome="met"}', values: 0+9x30 }
+      - { series: 'scx_classics_latency_wakeups_total{instance="nearly idle", rule="unit=redis.service", outcome="missed"}', values: 0+1x30 }
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 15m
+        exp_samples:
+          - { labels: '{alertname="LatencyTargetMissed", severity="critical", instance="97%"}', value: 1 }
+
   - name: drift warns when it is forgotten
     interval: 1m
     input_series:

@@ -56,6 +56,17 @@ groups:
           summary: '{{ $labels.cgroup }} on {{ $labels.instance }} misses {{ printf "%.0f" $value }} deadlines a second'
           description: "Look for overcommitted guarantees in `scx_fdl get`, and for real-time tasks on its CPUs."
 
+      # Misses past a share or a quota count too: the service waits all the same.
+      - alert: LatencyTargetMissed
+        expr: >-
+          sum without (outcome) (rate(scx_classics_latency_wakeups_total{outcome!="met"}[5m]))
+          / (sum without (outcome) (rate(scx_classics_latency_wakeups_total[5m])) > 1) > 0.01
+        for: 10m
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.rule }} on {{ $labels.instance }} misses its latency target in {{ $value | humanizePercentage }} of wake-ups"
+          description: "`{{ $labels.scheduler }} get` says how many were over share or quota. For the others, run `scx_ab why`."
+
       - alert: CgroupThrottled
         expr: rate(scx_classics_quota_throttled_seconds_total[5m]) > 0.5
         for: 10m

@@ -69,6 +69,36 @@ unpack_source_6_12() {
 	rm -r "$folder/usr/src"
 }
 
+# unpack_headers RELEASE FOLDER
+unpack_headers() {
+	step "Fetching the headers of Linux $1"
+	suite_update "$KERNEL_SUITE"
+	suite_unpack "$KERNEL_SUITE" "$2" '^./usr/src/' -- "linux-headers-$1" "linux-headers-${1%-*}-common"
+}
+
+# Builds tests/mockfreq for the cached Linux 7.3, into target/mockfreq.
+build_mockfreq() {
+	local out=$ROOT/target/mockfreq release own common folder includes=()
+	ensure_kernel 7.3
+	release=$(grep -aom1 'vermagic=[^ ]*' "$CACHE/kernels/7.3/modules/null_blk.ko" | cut -d= -f2)
+	cached "src/headers-$release" unpack_headers "$release"
+	own=$CACHE/src/headers-$release/usr/src/linux-headers-$release
+	common=${own%-*}-common
+	for folder in "$common/arch/x86/include" "$own/arch/x86/include/generated" "$common/include"; do
+		includes+=(-isystem "$folder" -isystem "$folder/uapi")
+	done
+	mkdir -p "$out"
+	quietly "$CLANG" -nostdinc "${includes[@]}" -isystem "$own/include" -isystem "$own/include/generated/uapi" \
+		-include linux/compiler-version.h -include linux/kconfig.h -include "$ROOT/tests/mockfreq/for_clang.h" \
+		-include linux/compiler_types.h -D__KERNEL__ -DMODULE -DINCLUDE_VERMAGIC -DKBUILD_MODNAME='"mockfreq"' \
+		-DKBUILD_BASENAME='"mockfreq"' -D__KBUILD_MODNAME=mockfreq -std=gnu11 -fms-extensions -O2 -Wall -Werror \
+		-fno-PIE -fno-common -mno-sse -mno-mmx -mno-80387 -mno-red-zone -mcmodel=kernel -fno-stack-protector \
+		-fcf-protection=branch -fno-jump-tables -fno-asynchronous-unwind-tables -fno-strict-aliasing -fno-addrsig \
+		-c "$ROOT/tests/mockfreq/mockfreq.c" -o "$out/mockfreq.o"
+	quietly ld -r "$out/mockfreq.o" -o "$out/mockfreq.ko"
+	rm "$out/mockfreq.o"
+}
+
 # kernel_name ARGUMENT: prints the series that the user named, or the full path of their own image.
 kernel_name() {
 	if [[ $1 =~ $KERNEL_SERIES ]]; then

@@ -28,8 +28,25 @@ pub fn scenarios() -> Vec<Scenario> {
             "reniced_while_starving",
             reniced_while_starving,
         )),
+        Scenario::full("the_longest_patience", the_longest_patience)
+            .on(Machine::cpus(1).shift(3))
+            .under("4bsd", &["--max-wait-ms", "15000"]),
         eevdf(Scenario::full("affinity_churn", affinity_churn).on(Machine::cpus(4).shift(3))),
     ]
+}
+
+/// A round of rescues would end 5 s past the bound if it began only after --max-wait-ms.
+fn the_longest_patience(g: &mut Guest) -> Result<()> {
+    let _bully = task().nice(-20).hog()?;
+    for (crowd, limit_s) in [(20, 16.0), (1000, 16.5)] {
+        let starving = task().count(crowd).nice(19).recorder()?;
+        let window = measure(secs(50), &[&starving])?;
+        expect_progress(g, &window, &starving);
+        let longest = waits(&window, &starving).max_us() / 1e6;
+        g.expect(&format!("the longest wait of {crowd}, s"), longest)
+            .between(10.0, limit_s);
+    }
+    Ok(())
 }
 
 fn expect_progress(g: &Guest, window: &Measurement, tasks: &[Task]) {

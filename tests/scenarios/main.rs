@@ -11,16 +11,19 @@ mod fdl;
 mod fiddler;
 mod field;
 mod freebsd;
+mod frequency;
 mod guard;
 mod harness;
 mod install;
 mod kubernetes;
+mod latency;
 mod loader;
 mod lockstep;
 mod muqss;
 mod overhead;
 mod policies;
 mod power;
+mod programs;
 mod survival;
 
 fn main() -> std::process::ExitCode {
@@ -34,15 +37,18 @@ fn main() -> std::process::ExitCode {
         ("example", example::scenarios()),
         ("fdl", fdl::scenarios()),
         ("field", field::scenarios()),
+        ("frequency", frequency::scenarios()),
         ("guard", guard::scenarios()),
         ("harness", harness::scenarios()),
         ("install", install::scenarios()),
         ("kubernetes", kubernetes::scenarios()),
+        ("latency", latency::scenarios()),
         ("loader", loader::scenarios()),
         ("lockstep", lockstep::scenarios()),
         ("muqss", muqss::scenarios()),
         ("overhead", overhead::scenarios()),
         ("power", power::scenarios()),
+        ("programs", programs::scenarios()),
         ("quota", cgroups::quota()),
         ("shares", cgroups::shares()),
         ("survival", survival::scenarios()),

@@ -36,6 +36,18 @@ pub fn for_each_policy(
     POLICIES.iter().map(one).collect()
 }
 
+/// A full-tier scenario named `NAME_POLICY` for each policy, which is in the guest but not loaded.
+pub fn with_each_policy(
+    name: &str,
+    body: fn(&mut Guest, &str) -> Result<()>,
+    shape: impl Fn(Scenario) -> Scenario,
+) -> [Scenario; POLICIES.len()] {
+    POLICIES.map(|policy| {
+        let scenario = Scenario::full(format!("{name}_{policy}"), move |g| body(g, policy));
+        shape(scenario.needs(&[&format!("scx_{policy}")]))
+    })
+}
+
 /// Has all five schedulers in the guest.
 pub fn needing_all(scenario: Scenario) -> Scenario {
     let add = |scenario: Scenario, policy| scenario.needs(&[&format!("scx_{policy}")]);

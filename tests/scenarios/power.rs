@@ -5,19 +5,23 @@ use std::process::Command;
 
 use scx_tests::prelude::*;
 
-use crate::policies::{POLICIES, for_each_policy};
+use crate::policies::{for_each_policy, with_each_policy};
 
 pub fn scenarios() -> Vec<Scenario> {
     let mut all =
         vec![Scenario::quick("hint_tracks_duty_cycle", hint_tracks_duty_cycle).under("eevdf", &[])];
-    all.extend(POLICIES.map(|policy| {
-        Scenario::full(format!("large_cores_first_{policy}"), move |g| {
-            large_cores_first(g, policy)
-        })
-        .on(Machine::cpus(4).interleaved())
-        .kernels(&["7.3"])
-        .needs(&[&format!("scx_{policy}")])
-    }));
+    let on = |machine: Machine| move |s: Scenario| s.on(machine.clone()).kernels(&["7.3"]);
+    let four = Machine::cpus(4).interleaved();
+    all.extend(with_each_policy(
+        "large_cores_first",
+        large_cores_first,
+        on(four),
+    ));
+    all.extend(with_each_policy(
+        "cores_by_need",
+        cores_by_need,
+        on(Machine::cpus(4).nodes(2)),
+    ));
     all.extend(for_each_policy("a_core_each", a_core_each, |scenario| {
         scenario
             .on(Machine::cpus(4).smt().shift(3))
@@ -37,8 +41,10 @@ fn hint_tracks_duty_cycle(g: &mut Guest) -> Result<()> {
         Ok(100.0 * weighted.div_duration_f64(now() - start))
     };
     for percent in [10, 50, 90] {
+        // What utilisation with a half-life of 32 ms comes to at the end of each burst.
+        let risen = |ms: f64| 1.0 - 0.5f64.powf(ms / 32.0);
         g.expect("the mean hint, %", mean_hint(percent)?)
-            .near(percent as f64, 3.0);
+            .near(100.0 * risen(percent as f64 / 10.0) / risen(10.0), 3.0);
     }
     scheduler.run(&["set", "--freq-hints", "off"])?;
     g.expect("with hints off, %", mean_hint(10)?)
@@ -85,13 +91,51 @@ fn expect_hogs_to_move(
     Ok(())
 }
 
+fn load_on_cores(g: &mut Guest, policy: &str, capacities: &str) -> Result<Scheduler> {
+    let mut command = Command::new(format!("scx_{policy}"));
+    g.load_with(policy, command.env("SCX_CLASSICS_CAPACITIES", capacities))
+}
+
+/// The share of its wake-ups that a task which starts on the second node has there, in percent.
+fn stays_on_second_node(member: Builder, run: Duration, pause: Duration) -> Result<f64> {
+    let sleeper = member.cpu(2).duty_cycle(run, pause)?;
+    sleep(ms(200));
+    task().cpus(0..4).apply(&sleeper)?;
+    let window = measure(ms(600), &[&sleeper])?;
+    let wakeups = window.spans(&sleeper[0]);
+    let stayed = wakeups.iter().filter(|span| span.cpu >= 2).count();
+    Ok(100.0 * stayed as f64 / wakeups.len() as f64)
+}
+
+fn cores_by_need(g: &mut Guest, policy: &str) -> Result<()> {
+    let light = |member| stays_on_second_node(member, us(100), ms(2));
+    let heavy = |member| stays_on_second_node(member, ms(40), ms(1));
+    g.expect("the kernel keeps a light task, %", light(task())?)
+        .at_least(95.0);
+    let scheduler = load_on_cores(g, policy, "1024,1024,1023,1023")?;
+    g.expect("nearly equal cores keep it, %", light(task())?)
+        .at_least(95.0);
+    g.expect("and a heavy one, %", heavy(task())?)
+        .at_least(95.0);
+    scheduler.stop()?;
+
+    load_on_cores(g, policy, "1024,1024,400,400")?;
+    let (boosted, capped) = (Cgroup::new("boosted")?, Cgroup::new("capped")?);
+    boosted.set("cpu.uclamp.min", 60)?;
+    capped.set("cpu.uclamp.max", 30)?;
+    g.expect("small cores keep a light task, %", light(task())?)
+        .at_least(95.0);
+    g.expect("one with uclamp.min, %", light(task().cgroup(&boosted))?)
+        .at_most(5.0);
+    g.expect("a heavy one, %", heavy(task())?).at_most(15.0);
+    g.expect("one with uclamp.max, %", heavy(task().cgroup(&capped))?)
+        .at_least(95.0);
+    Ok(())
+}
+
 fn large_cores_first(g: &mut Guest, policy: &str) -> Result<()> {
     let (large, small) = ([1, 2], [0, 3]);
-    let mut command = Command::new(format!("scx_{policy}"));
-    g.load_with(
-        policy,
-        command.env("SCX_CLASSICS_CAPACITIES", "400,1024,900,400"),
-    )?;
+    load_on_cores(g, policy, "400,1024,900,400")?;
     let sleepers = task().count(2).duty_cycle(ms(5), ms(3))?;
     let window = measure(secs(1), &[&sleepers])?;
     let wakeups = Vec::from_iter(sleepers.iter().flat_map(|sleeper| window.spans(sleeper)));

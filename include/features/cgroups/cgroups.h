@@ -79,7 +79,7 @@ static __always_inline struct seat *take_seat(const struct event *ev, struct tas
 			list_seat(gate, seat);
 	}
 	task->cpu = gate->id;
-	task->weight = p->policy == SCHED_IDLE ? IDLE_WEIGHT : nice_weight(task_nice(p));
+	task->weight = task_weight(p);
 	__sync_fetch_and_add(&seat->members, member_of_weight(task->weight));
 	return seat;
 }
@@ -175,6 +175,26 @@ static __always_inline bool cgroups_enqueue(const struct event *ev, struct task_
 	return !passed;
 }
 
+/* Whether @t, which has been held on ev->cpu, is so for want of quota. */
+static __always_inline bool cgroups_lacks_quota(const struct event *ev, const struct task_state *t)
+{
+	const struct seat *seat = seat_at(&ev->cpu->cgroups, t->cgroups.seat);
+
+	return seat && seat->dry;
+}
+
+/* The weight of @t and of the tasks on ev->cpu between which the gate does not judge. */
+static __always_inline u32 cgroups_rivals(const struct event *ev, const struct task_state *t)
+{
+	const struct seat *seat = seat_at(&ev->cpu->cgroups, t->cgroups.seat);
+	u64 weight = seat ? READ_ONCE(seat->members) >> MEMBER_BITS : 0;
+
+	if (!seat || !shares_apply() || seat->index == SPARE_SEAT)
+		weight += time_delta(nr_runnable(ev->cpu, ev->rq), seat ? nr_seated(seat) : 0) *
+			  NICE_0_WEIGHT;
+	return min(weight, (u64)~0U);
+}
+
 /* What the arrival of @t on ev->cpu means for the seat that is running there, or was last. */
 static __always_inline enum outcome arrive_at_gate(const struct event *ev,
 						   const struct task_state *t)
@@ -232,9 +252,7 @@ static __always_inline bool cgroups_start(const struct event *ev, struct task_st
  */
 static __always_inline void cgroups_turn_back(const struct event *ev, const struct task_state *t)
 {
-	const struct seat *seat = seat_at(&ev->cpu->cgroups, t->cgroups.seat);
-
-	if (seat && seat->dry)
+	if (cgroups_lacks_quota(ev, t))
 		scx_bpf_kick_cpu(ev->cpu->id, SCX_KICK_PREEMPT);
 }
 

@@ -8,8 +8,8 @@
  *
  * Rescues take at most RESCUE_SHARE_PCT of a CPU until a wait is urgent, and all of it after.
  * A round of them takes RESCUE_ROUND_NS at most, which leaves as long again for the switches
- * between them, so no wait exceeds max(--max-wait-ms, 10 s) + 10 s. Other CPUs help with a round
- * that is under way, and some tasks go before it: see vital.h.
+ * between them, so no wait exceeds 20 s. Other CPUs help with a round that is under way, and some
+ * tasks go before it: see vital.h.
  */
 #pragma once
 
@@ -20,6 +20,18 @@
 
 #define URGENT_WAIT_NS	(10 * SEC_NS)
 #define RESCUE_ROUND_NS (5 * SEC_NS)
+
+/* A --max-wait-ms beyond that leaves less time for a round, so it holds for no more tasks than
+ * this. */
+#define MAX_PATIENT_TASKS 100
+
+/*
+ * Where a policy has no weights, the idle class would run only when nothing else does, and keep
+ * whoever needs its work waiting. So it gets a trickle: a turn that any wakee may cut short.
+ */
+#define TRICKLE_WAIT_NS	  (200 * MSEC)
+#define TRICKLE_TURN_NS	  (2 * MSEC)
+#define TRICKLE_SHARE_PCT 8
 
 /* The longest between two looks, and how long a task is left behind a real-time one. */
 #define GUARD_PERIOD_NS (100 * MSEC)
@@ -48,20 +60,36 @@
 enum sought {
 	SEEK_QUEUED = 1,
 	SEEK_HELD = 2,
+	SEEK_NO_TRICKLE = 4,
 };
+
+enum guard_turn {
+	NO_TURN,
+	RESCUE,
+	TRICKLE,
+};
+
+static __always_inline bool trickles(const struct task_struct *p)
+{
+#ifdef POLICY_USES_LOAD
+	return false;
+#else
+	return p->policy == SCHED_IDLE;
+#endif
+}
 
 static __always_inline void note_waiter(struct waiter *found, const struct task_struct *p)
 {
 	*found = (struct waiter){.queue = queue_holding(p),
 				 .waited_ns = waited_ns(p),
 				 .address = address_of(p),
-				 .pid = p->pid};
+				 .pid = p->pid,
+				 .trickles = trickles(p)};
 }
 
 /*
  * The oldest waiter on CPU @from, from @mark on, that is @sought and that CPU @to could run. It
- * moves
- * @mark past held tasks. Global, so that it is verified once.
+ * moves @mark past the tasks that are not sought. Global, so that it is verified once.
  */
 __noinline int find_oldest_waiter(s32 from, s32 to, enum sought sought,
 				  struct bookmark *mark __arg_nonnull,
@@ -79,8 +107,10 @@ __noinline int find_oldest_waiter(s32 from, s32 to, enum sought sought,
 		if (!p)
 			return false;
 		queue = queue_holding(p);
-		if ((sought & SEEK_QUEUED && queue < RESERVED_QUEUES) ||
-		    (sought & SEEK_HELD && is_held_queue(queue))) {
+		if (sought & SEEK_NO_TRICKLE && trickles(p)) {
+			set_bookmark(mark, p);
+		} else if ((sought & SEEK_QUEUED && queue < RESERVED_QUEUES) ||
+			   (sought & SEEK_HELD && is_held_queue(queue))) {
 			if (from == to || seems_allowed(p, to)) {
 				note_waiter(found, p);
 				return true;
@@ -94,20 +124,25 @@ __noinline int find_oldest_waiter(s32 from, s32 to, enum sought sought,
 	return false;
 }
 
-/* From this wait on, a task is rescued whatever share of the CPU that takes. */
-static __always_inline u64 urgent_after_ns(const struct settings *cfg)
+/* From this wait on, a task of @rq is rescued whatever share of the CPU that takes. */
+static __always_inline u64 urgent_after_ns(const struct settings *cfg, const struct rq *rq)
 {
-	return max(cfg->max_wait_ns, URGENT_WAIT_NS);
+	return rq->scx.nr_running > MAX_PATIENT_TASKS ? URGENT_WAIT_NS
+						      : max(cfg->max_wait_ns, URGENT_WAIT_NS);
 }
 
-/* How long until @waiter is to be rescued; 0 if that is now. */
+/* How long until @waiter is to have a turn; 0 if that is now. */
 static u64 time_to_rescue(const struct event *ev, const struct waiter *waiter)
 {
-	u64 overdue_in = time_delta(ev->cfg->max_wait_ns, waiter->waited_ns);
-	u64 urgent_in = time_delta(URGENT_WAIT_NS, waiter->waited_ns);
+	const struct guard_cpu *guard = &ev->cpu->guard;
+	u64 patience = ev->cfg->max_wait_ns, allowed_at = guard->rescue_after, due_in;
 
-	return max(overdue_in,
-		   min(urgent_in, (u64)time_delta(ev->cpu->guard.rescue_after, ev->now)));
+	if (waiter->trickles) {
+		patience = guard->trickle_left_ns ? 0 : min(patience, TRICKLE_WAIT_NS);
+		allowed_at = guard->trickle_after;
+	}
+	due_in = max(time_delta(patience, waiter->waited_ns), time_delta(allowed_at, ev->now));
+	return min(due_in, (u64)time_delta(urgent_after_ns(ev->cfg, ev->rq), waiter->waited_ns));
 }
 
 /* The same for a held task. */
@@ -126,13 +161,14 @@ __noinline int find_stranded_on(s32 peer, s32 id, u64 now, struct waiter *found 
 {
 	const struct cpu_state *cpu = cpu_state(peer);
 	struct rq *rq = cpu_runqueue(peer);
-	u64 patience = urgent_after_ns(settings()) + HELP_AFTER_NS;
 	const struct task_struct *oldest = rq ? first_waiter(rq) : NULL;
 	enum sought sought = SEEK_QUEUED;
 	struct bookmark start = {};
+	u64 patience;
 
 	if (!cpu || !rq || !oldest)
 		return false;
+	patience = urgent_after_ns(settings(), rq) + HELP_AFTER_NS;
 	/* A CPU that a higher class holds neither ticks nor dispatches for us. */
 	if (cpu_is_lost(rq)) {
 		if (find_overdue_vital(peer, id, found))
@@ -157,6 +193,21 @@ __noinline int find_stranded(s32 id, u64 now, struct waiter *found __arg_nonnull
 	return false;
 }
 
+/* How long until ev->cpu's oldest @sought waiter from @mark on, which is @found, is to have a turn.
+ */
+static __always_inline u64 time_to_oldest(const struct event *ev, enum sought sought,
+					  struct bookmark *mark, struct waiter *found)
+{
+	*found = (struct waiter){};
+	if (find_oldest_waiter(ev->cpu->id, ev->cpu->id, sought, mark, found))
+		return time_to_rescue(ev, found);
+	if (found->waited_ns != SEARCH_WAS_CUT)
+		return GUARD_PERIOD_NS;
+	ev->cpu->guard.rewind_at = ev->now + REWIND_PERIOD_NS;
+	owe_dispatch(ev, ev->now + SCAN_PAUSE_NS);
+	return SCAN_PAUSE_NS;
+}
+
 /* Find a task for CPU @id to rescue now, or else plan the next look. */
 __noinline int find_starving(s32 id, u64 now, struct waiter *waiter __arg_nonnull)
 {
@@ -179,18 +230,15 @@ __noinline int find_starving(s32 id, u64 now, struct waiter *waiter __arg_nonnul
 		return true;
 
 	/* A bookmark hides the tasks that are released before it, so only a crowd is worth one. */
-	if (ev.cpu->nr_held < MAX_WAITER_SCAN / 2 || !time_before(now, guard->rewind_at)) {
+	if (ev.rq->scx.nr_running < MAX_WAITER_SCAN / 2 || !time_before(now, guard->rewind_at)) {
 		guard->rewind_at = now + REWIND_PERIOD_NS;
 		guard->passed.address = 0;
+		guard->passed_idle.address = 0;
 	}
-	waiter->waited_ns = 0;
-	if (find_oldest_waiter(id, id, SEEK_QUEUED, &guard->passed, waiter)) {
-		next = min(next, time_to_rescue(&ev, waiter));
-	} else if (waiter->waited_ns == SEARCH_WAS_CUT) {
-		next = min(next, SCAN_PAUSE_NS);
-		guard->rewind_at = now + REWIND_PERIOD_NS;
-		owe_dispatch(&ev, now + next);
-	}
+	next = min(next, time_to_oldest(&ev, SEEK_QUEUED, &guard->passed, waiter));
+	if (next && waiter->trickles)
+		next = min(next, time_to_oldest(&ev, SEEK_QUEUED | SEEK_NO_TRICKLE,
+						&guard->passed_idle, waiter));
 	if (!next || find_stranded(id, now, waiter))
 		return true;
 	guard->due_at = now + next;
@@ -223,9 +271,11 @@ __noinline int take_starving(s32 cpu)
 
 		if (!t)
 			continue;
-		t->guard.rescued = true;
+		t->guard.turn = RESCUE;
 		if (is_held_queue(waiter.queue))
 			ev.cpu->guard.held_after = ev.now + HELD_TURNS_APART_NS;
+		else if (waiter.trickles && waiter.waited_ns < URGENT_WAIT_NS)
+			t->guard.turn = TRICKLE;
 		return true;
 	}
 	return false;
@@ -251,7 +301,7 @@ static __always_inline bool guard_enqueue(const struct event *ev, struct task_st
 {
 	/* Attribute changes send a task to the back of the guard's list, as often as they like. */
 	if (unlikely(why == ARRIVE_RESTORE) && ev->now - t->queued_at > URGENT_WAIT_NS) {
-		t->guard.rescued = true;
+		t->guard.turn = RESCUE;
 		run_next(p);
 		return true;
 	}
@@ -263,17 +313,30 @@ static __always_inline bool guard_enqueue(const struct event *ev, struct task_st
 /* @t has been switched in. Returns whether that is a rescue, whose turn is guard_turn(). */
 static __always_inline bool guard_start(const struct event *ev, struct task_state *t)
 {
-	if (likely(!t->guard.rescued))
+	if (likely(!t->guard.turn))
 		return false;
-	t->guard.rescued = false;
-	ev->cpu->protected = true;
+	ev->cpu->protected = t->guard.turn == RESCUE;
+	t->guard.turn = NO_TURN;
 	return true;
+}
+
+/* @p is switched out and stays runnable. What is left of a trickle is made up soon. */
+static __always_inline void guard_stop(const struct event *ev, const struct task_struct *p)
+{
+	struct guard_cpu *guard = &ev->cpu->guard;
+
+	if (likely(!trickles(p)) ||
+	    time_delta(guard->trickle_end, ev->cpu->busy_ns) < 2 * MIN_SLICE_NS)
+		return;
+	guard->trickle_left_ns = guard->trickle_end - ev->cpu->busy_ns;
+	guard->trickle_end = 0;
+	guard->due_at = guard->trickle_after;
 }
 
 /* A round that is running late makes up for it with shorter turns. */
 static __always_inline u64 rescue_round_ns(const struct event *ev, const struct task_struct *p)
 {
-	u64 late_ns = time_delta(waited_ns(p), urgent_after_ns(ev->cfg));
+	u64 late_ns = time_delta(waited_ns(p), urgent_after_ns(ev->cfg, ev->rq));
 
 	return max((u64)time_delta(RESCUE_ROUND_NS, late_ns), RESCUE_ROUND_NS / 8);
 }
@@ -282,8 +345,21 @@ static __always_inline u64 rescue_round_ns(const struct event *ev, const struct 
 static u64 guard_turn(const struct event *ev, const struct task_struct *p,
 		      const struct task_state *t, u64 ns)
 {
+	struct guard_cpu *guard = &ev->cpu->guard;
+
+	if (trickles(p))
+		ns = min(ns, TRICKLE_TURN_NS);
+	else if (task_nice(p) > 0)
+		ns = max(ns * (40 - task_nice(p)) / 40, HELD_TURN_NS);
 	ns = fit_turn(ns, nr_runnable(ev->cpu, ev->rq), rescue_round_ns(ev, p));
-	ev->cpu->guard.rescue_after = ev->now + ns * 100 / RESCUE_SHARE_PCT;
+	if (ev->cpu->protected) {
+		guard->rescue_after = ev->now + ns * 100 / RESCUE_SHARE_PCT;
+	} else {
+		ns = guard->trickle_left_ns ?: TRICKLE_TURN_NS;
+		guard->trickle_after = ev->now + ns * 100 / TRICKLE_SHARE_PCT;
+		guard->trickle_end = ev->cpu->busy_ns + ns;
+		guard->trickle_left_ns = 0;
+	}
 	count(CTR_RESCUES);
 	if (is_idle_class(p, t) || p->policy == SCHED_BATCH || task_nice(p) > 0)
 		count(CTR_BEST_EFFORT_RESCUES);

@@ -12,15 +12,14 @@
 #include "core/slice.h"
 #include "features/power/cpufreq.h"
 
-#define MISFIT_UTILISATION ((FULL_SPEED * 4 / 5) << UTILISATION_SHIFT)
-
 /* How often a CPU tries, and how soon it takes the task back if no other has. */
 #define MISFIT_PERIOD_NS   (100 * MSEC)
 #define MISFIT_PATIENCE_NS (500 * USEC)
 
 static __always_inline bool is_heavily_used(const struct cpu_state *cpu)
 {
-	return READ_ONCE(cpu->busy) && READ_ONCE(cpu->power.utilisation) >= MISFIT_UTILISATION;
+	return READ_ONCE(cpu->busy) &&
+	       !fits_capacity(capacity_used(&cpu->power.utilisation), FULL_CAPACITY);
 }
 
 /* Claim a better core than CPU @id for @p; negative if none is idle. Global, to be verified once.
@@ -35,7 +34,7 @@ __noinline s32 claim_better_core(struct task_struct *p __arg_trusted, s32 id)
 	if (!topo || !large || !is_movable(p) || !any_idle_cpu())
 		return NO_CPU;
 	if (asymmetric_capacity && !bpf_cpumask_test_cpu(id, large))
-		cpu = claim_large_core(p, id);
+		cpu = claim_by_size(p, id);
 	/* Only one thread of a core steps aside, or both would go. */
 	sibling = cpu_state(nearest_cpu(topo, 0));
 	if (cpu >= 0 || !sibling || sibling->id > id || !is_heavily_used(sibling) ||

@@ -30,9 +30,12 @@ const SETTINGS: &[Setting] = &[
         .aliases(&["iso-cpu"]),
     Setting::switch("unprivileged-iso", false,
         "Honour `scx_muqss iso` for every user, not only for root"),
-    Setting::integer("yield-type", 0..=2, 1,
+    Setting::integer("yield-type", 0..=2, 2,
         "What sched_yield does: nothing (0), give way to an earlier deadline (1), or give up the \
          slice and the deadline (2)"),
+    Setting::switch("top-up", true,
+        "A task that sleeps renews the part of its slice that it has used, so that no short burst \
+         is cut off. The original renews only a whole slice"),
     Setting::switch("smt-nice", false,
         "Idle a hardware thread rather than let a lesser task slow down the one on its sibling"),
 ];

@@ -5,7 +5,7 @@ mod crowds;
 mod ideal;
 mod quota;
 mod shares;
-mod tenants;
+pub mod tenants;
 mod virtual_cpu;
 
 use scx_tests::prelude::*;

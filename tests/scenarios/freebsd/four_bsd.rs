@@ -47,7 +47,7 @@ fn nice_matters(g: &mut Guest) -> Result<()> {
         "nice 19 against 0, %",
         Rivals::start()?.share((0, 19), secs(10))?,
     )
-    .near(29.0, 7.0);
+    .between(0.7, 4.0);
     g.expect("promotions", counter(g, "promotions")?)
         .at_least(10.0);
     Ok(())
@@ -59,7 +59,7 @@ fn nice(g: &mut Guest, mode: Mode) -> Result<()> {
     g.load("4bsd", mode.args())?;
     let levels = [(0, 0), (0, 5), (0, 10), (0, 19), (-20, 0), (-20, 19)];
     let expected = match (mode, g.cpus()) {
-        (Fixed, _) => [50.0, 44.5, 39.0, 29.0, 28.5, 2.8],
+        (Fixed, _) => [50.0, 26.0, 11.0, 2.0, 28.5, 0.8],
         (Classic, 1) => [50.0, 43.0, 38.0, 28.0, 26.0, 2.4],
         (Classic, 4) => [50.0, 38.0, 31.0, 6.0, 0.0, 0.0],
         (Classic, _) => [50.0, 32.0, 16.0, 0.0, 0.0, 0.0],
@@ -87,11 +87,11 @@ fn pinned_pair(g: &mut Guest, mode: Mode) -> Result<()> {
     let window = measure(secs(50), &[&niced])?;
     let rescues = counter(g, "rescues")? - before;
     g.expect("nice 19, %", window.share(&niced))
-        .near(mode.pick(1.5, 31.0), mode.pick(1.0, 7.0));
+        .between(0.7, mode.pick(1.5, 4.0));
     g.expect("its longest wait, ms", longest_wait_ms(&window, &niced))
         .at_most(WAIT_BOUND_MS);
     g.expect("rescues", rescues)
-        .between(mode.pick(40.0, 0.0), mode.pick(60.0, 5.0));
+        .between(mode.pick(40.0, 0.0), 60.0);
     Ok(())
 }
 
@@ -120,7 +120,7 @@ fn niced_half(g: &mut Guest, mode: Mode) -> Result<()> {
         "the niced half, %",
         measure(secs(15), &[&niced])?.share(&niced) / 8.0,
     )
-    .between(18.0, 42.0);
+    .between(mode.pick(18.0, 0.7), mode.pick(42.0, 4.0));
     Ok(())
 }
 
@@ -129,7 +129,7 @@ fn sleeper_flood(g: &mut Guest, _: Mode) -> Result<()> {
     let hog = task().nice(19).recorder()?;
     let _flood = task().count(40).duty_cycle(ms(2), ms(8))?;
     let window = measure(secs(60), &[&hog])?;
-    g.expect("the hog, %", window.share(&hog)).at_least(1.0);
+    g.expect("the hog, %", window.share(&hog)).at_least(0.7);
     g.expect("its longest wait, ms", longest_wait_ms(&window, &hog))
         .at_most(WAIT_BOUND_MS);
     // Its load average would carry over to the next scenario.

@@ -143,9 +143,10 @@ fn requests(g: &mut Guest) -> Result<()> {
     ))?;
     rival.set_weight(10_000)?;
     let _rivals = task().cgroup(&rival).count(2).hog()?;
+    // It is being held for its share when it is given the guarantee.
+    let app = task().cgroup(&pod.container).hog()?;
     let share = || -> Result<f64> {
-        let app = task().cgroup(&pod.container).hog()?;
-        sleep(ms(300));
+        sleep(secs(2));
         Ok(measure(secs(2), &[&app])?.share(&app))
     };
     g.expect("without a guarantee, %", share()?).at_most(5.0);

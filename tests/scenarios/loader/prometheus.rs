@@ -39,7 +39,7 @@ fn guest(g: &mut Guest) -> Result<()> {
     g.wait_for_host();
     scheduler.stop()?;
 
-    // Something for every panel and alert: a deadline, a quota, and siblings that compete.
+    // Something for every panel and alert: a deadline, a latency target, a quota, and siblings that compete.
     let groups = [
         Cgroup::new("web")?,
         Cgroup::new("limited")?,
@@ -48,7 +48,8 @@ fn guest(g: &mut Guest) -> Result<()> {
     groups[1].set_max(ms(10), ms(100))?;
     let busy = |group| task().count(2).cgroup(group).hog();
     let _tenants = Result::<Vec<_>>::from_iter(groups.iter().map(busy))?;
-    let rule = ["--rule", "cgroup=/web:deadline_rr=10ms"];
+    let _waker = task().cgroup(&groups[0]).duty_cycle(us(100), ms(50))?;
+    let rule = ["--rule", "cgroup=/web:deadline_rr=10ms,latency=5ms"];
     let scheduler = g.load("fdl", &[&args[..4], &rule].concat())?;
     g.wait_for_host();
     scheduler.stop()?;

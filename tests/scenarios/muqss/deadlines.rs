@@ -105,6 +105,16 @@ fn sleeper_preempts(g: &mut Guest) -> Result<()> {
 
 /// The task wants 40% of the CPU. A frame that is late costs it the next period too.
 fn no_bonus_beyond_a_fair_share(g: &mut Guest) -> Result<()> {
+    for burst in [us(300), ms(4)] {
+        let (_hogs, napper) = (task().count(2).hog()?, task().duty_cycle(burst, us(50))?);
+        let share = measure(secs(3), &[&napper])?.share(&napper);
+        g.expect(
+            &format!("bursts of {burst:?} beside 2 hogs, with top-ups, %"),
+            share,
+        )
+        .between(25.0, 36.0);
+    }
+    set(g, &["--top-up", "off"])?;
     for (count, video, label, frames_pct, deadlines_pct) in [
         (1, task(), "beside 1 hog", 98.0, 98.0),
         (2, task(), "beside 2 hogs", 61.0, 36.0),

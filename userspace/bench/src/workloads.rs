@@ -67,6 +67,16 @@ impl Builder {
         })
     }
 
+    /// A hog that counts its work, in fixed numbers of instructions.
+    pub fn counting_hog(&self) -> Result<Tasks> {
+        self.spawn(|probe| {
+            loop {
+                spin(100);
+                probe.count();
+            }
+        })
+    }
+
     /// Uses `amount` of CPU time and ends. [`Tasks::wait`] gives the finishing times.
     pub fn job(&self, amount: Duration) -> Result<Tasks> {
         self.spawn(|_| {

@@ -22,21 +22,22 @@ pub fn generate(policy: &Policy) -> String {
 
     let settings = policy.all_settings();
     text += &format!("\nstruct settings {{\n\t{UNSIGNED} generation;\n\t{UNSIGNED} nr_rules;\n");
+    text += &format!("\t{UNSIGNED} nr_targets;\n");
     for setting in &settings {
         let c_type = if setting.min < 0 { SIGNED } else { UNSIGNED };
         text += &format!("\t{c_type} {};\n", setting.field());
     }
-    text += &format!("}};\n\nstruct rule_values {{\n\t{UNSIGNED} set;\n");
-    for key in policy.rule_keys {
+    text += &format!("}};\n\nstruct rule_values {{\n\t{UNSIGNED} set;\n\t{UNSIGNED} grant;\n");
+    for key in policy.all_rule_keys() {
         text += &format!("\t{SIGNED} {};\n", key.field());
     }
     text += "};\n\n";
-    for (bit, key) in policy.rule_keys.iter().enumerate() {
+    for (bit, key) in policy.all_rule_keys().iter().enumerate() {
         text += &format!("#define RULE_HAS_{} (1ULL << {bit})\n", upper(key.name));
     }
 
     let settings = settings.iter().map(|s| (s.name.to_owned(), s.kind));
-    let keys = policy.rule_keys.iter();
+    let keys = policy.all_rule_keys().into_iter();
     for (name, kind) in settings.chain(keys.map(|k| (format!("rule_{}", k.name), k.kind))) {
         if let Kind::Choice(words) = kind {
             text += &format!("\nenum {{\n{}}};\n", members(&name, words.iter().copied()));

@@ -1,6 +1,6 @@
-//! The settings and counters of the mechanism in `include/`, which every policy has.
+//! The settings, rule keys and counters of the mechanism in `include/`, which every policy has.
 
-use crate::{Counter, Policy, Setting};
+use crate::{Counter, MS, Policy, RuleKey, Setting, US};
 
 /// The common settings, with the defaults that `policy` chose for them.
 pub fn settings(policy: &Policy) -> Vec<Setting> {
@@ -30,7 +30,10 @@ pub fn settings(policy: &Policy) -> Vec<Setting> {
             "slice-timer",
             true,
             "End slices on time with a timer; without it they round up to the next tick",
-        ),
+        )
+        .computed("on, unless the kernel was booted with threadirqs", |host| {
+            i64::from(!host.threads_interrupts())
+        }),
         Setting::switch(
             "handoff",
             true,
@@ -43,6 +46,13 @@ pub fn settings(policy: &Policy) -> Vec<Setting> {
         ),
     ]
 }
+
+/// What a rule may set under every policy.
+pub const RULE_KEYS: &[RuleKey] = &[RuleKey::duration(
+    "latency",
+    50 * US..=100 * MS,
+    "While the tasks use no more than their share, they get a CPU within this time of waking",
+)];
 
 /// The common counters. The dashboard and the alert rules group them by prefix.
 #[rustfmt::skip]

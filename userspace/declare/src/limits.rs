@@ -3,6 +3,9 @@
 /// The most rules in effect at once.
 pub const MAX_RULES: usize = 512;
 
+/// The most of those that set `latency`.
+pub const MAX_TARGETS: usize = 64;
+
 /// The most cgroups that rules may match directly. Their descendants do not count.
 pub const MAX_RULE_CGROUPS: usize = 16384;
 

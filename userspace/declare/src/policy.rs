@@ -97,9 +97,9 @@ pub struct Policy {
     pub counters: &'static [Counter],
     /// Its classes of task; at least one.
     pub classes: &'static [TaskClass],
-    /// What a rule may set.
+    /// What a rule may set, besides the common keys.
     pub rule_keys: &'static [RuleKey],
-    /// Whether a rule must match cgroups below the root, because its keys describe a group.
+    /// Whether a rule with such keys must match cgroups below the root, as they describe a group.
     pub cgroup_rules_only: bool,
     /// Its statistics by cgroup.
     pub cgroup_figures: &'static [CgroupFigure],
@@ -142,6 +142,11 @@ impl Policy {
         [common::COUNTERS, self.counters].concat()
     }
 
+    /// Its own rule keys and then the common ones: the order of `struct rule_values`.
+    pub fn all_rule_keys(&self) -> Vec<RuleKey> {
+        [self.rule_keys, common::RULE_KEYS].concat()
+    }
+
     /// Finds mistakes in the declarations. The build fails on any.
     pub fn check(&self) -> Result<(), String> {
         let settings = self.all_settings();
@@ -164,9 +169,9 @@ impl Policy {
         check_names(self.all_counters().iter().map(|c| c.name), '_')?;
         check_names(self.classes.iter().map(|c| c.name), '_')?;
         check_names(self.cgroup_figures.iter().map(|f| f.name), '_')?;
-        check_names(self.rule_keys.iter().map(|k| k.name), '_')?;
+        check_names(self.all_rule_keys().iter().map(|k| k.name), '_')?;
         check_names(self.presets.iter().map(|p| p.name).chain(["none"]), '-')?;
-        if self.classes.is_empty() || self.rule_keys.len() > 64 {
+        if self.classes.is_empty() || self.all_rule_keys().len() > 64 {
             return Err("a policy has at least one class and at most 64 rule keys".into());
         }
         for (name, _) in self.presets.iter().flat_map(|preset| preset.settings) {

@@ -35,6 +35,8 @@ pub trait Context {
     fn kernel_has_field(&self, structure: &str, field: &str) -> bool;
     /// Whether the running kernel's BTF has a function or type of this name.
     fn kernel_has_symbol(&self, name: &str) -> bool;
+    /// Whether the running kernel handles interrupts, and with them BPF's timers, in threads.
+    fn threads_interrupts(&self) -> bool;
     /// A setting's value, in its flag's unit. A computed default sees the settings declared
     /// before its own.
     fn value(&self, name: &str) -> i64;

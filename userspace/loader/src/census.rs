@@ -8,22 +8,25 @@ use std::sync::Mutex;
 use crate::matches::Matches;
 use crate::settings::report::Report;
 use crate::settings::{Effective, Matcher};
+use crate::stats::fields;
 use crate::sys::lock;
 use crate::tuner::Tuner;
 
 /// The tuner's report, with the counts. It stays unlocked while the tasks are read.
 pub fn report(tuner: &Mutex<Tuner>) -> Report {
-    let (mut report, effective, matches) = {
+    let (mut report, effective, matches, wakeups) = {
         let tuner = lock(tuner);
         (
             tuner.report(),
             tuner.effective().clone(),
             tuner.matches().clone(),
+            tuner.wakeups(),
         )
     };
     let counts = count(&effective, &matches);
     for (rule, count) in report.rules.iter_mut().zip(counts) {
         rule.matches = Some(count);
+        rule.wakeups = wakeups.get(&rule.matcher).map(fields::wakeups);
     }
     report
 }

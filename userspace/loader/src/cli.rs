@@ -119,7 +119,6 @@ fn set_command(schema: &Schema) -> Command {
         .arg(
             option("drop-rule", "MATCH", "Remove the rule that has this match")
                 .action(ArgAction::Append)
-                .hide(schema.policy.rule_keys.is_empty())
                 .help_heading("Settings"),
         )
 }
@@ -199,17 +198,17 @@ fn interval(text: &str) -> Result<Duration, String> {
 }
 
 fn setting_args(schema: &Schema) -> Vec<Arg> {
-    let keys = schema.policy.rule_keys;
+    let keys = schema.policy.all_rule_keys();
     let mut help = "Give some tasks their own values. MATCH is cgroup=GLOB, unit=NAME, \
                     pod=NAMESPACE/NAME, comm=NAME, comm=START*, uid=N or pid=N. Of the deepest cgroup, the longest name, the user \
                     and the process, the one whose rule comes first applies. Keys:"
         .to_owned();
-    for key in keys {
+    for key in &keys {
         help += &format!("\n{}: {} [{}]", key.name, key.help, value::key_range(key));
     }
     let rule = option("rule", "MATCH:KEY=VALUE,...", help).action(ArgAction::Append);
     let settings = schema.settings.iter().map(setting_arg);
-    let all = settings.chain([rule.hide(keys.is_empty())]);
+    let all = settings.chain([rule]);
     all.map(|arg| arg.help_heading("Settings")).collect()
 }
 

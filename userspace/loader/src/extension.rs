@@ -62,11 +62,14 @@ impl Situation<'_> {
         Ok(self.effective.entries[self.schema.find(name)?].value)
     }
 
-    /// The cgroup rules, in order.
+    /// The cgroup rules that set any of the policy's own keys, in order.
     pub fn rules(&self) -> Vec<CgroupRule> {
         let mut rules = Vec::new();
         for (index, cgroups) in &self.matches.by_rule {
             let rule = &self.effective.rules[*index].0;
+            if !rule.sets_keys_of(&self.schema.policy) {
+                continue;
+            }
             let levels = match &rule.matcher {
                 Matcher::Cgroup(levels) => &levels[..],
                 _ => &[],

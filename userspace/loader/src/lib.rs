@@ -22,6 +22,7 @@ pub mod fuzzing;
 mod histogram;
 mod housekeeper;
 mod kernel;
+mod latency;
 mod lifecycle;
 mod logging;
 mod matches;

@@ -256,7 +256,8 @@ impl Lifecycle<'_> {
             let _haste = Haste::start();
             extension.follow(&|name| bpf::map(bpf.contents(), name))?;
         }
-        let publisher = Publisher::new(self.schema.clone(), bpf.contents())?;
+        let targets = self.collector.targets.clone();
+        let publisher = Publisher::new(self.schema.clone(), targets, bpf.contents())?;
         lock(self.tuner).retarget(Box::new(publisher), Machine::new(topology))
     }
 

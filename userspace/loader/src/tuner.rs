@@ -10,6 +10,7 @@ use log::{info, warn};
 use crate::cgroups::Resolver;
 use crate::exit::invalid;
 use crate::extension::{Extension, Situation};
+use crate::latency::ByRule;
 use crate::matches::Matches;
 use crate::settings::report::{Change, Difference, Drift, Export, Outcome, Report};
 use crate::settings::{
@@ -23,6 +24,11 @@ const MAX_TRIAL: Duration = Duration::from_secs(30 * 24 * 3600);
 pub trait Target: Send {
     /// Puts all of it into effect at once, or fails and changes nothing.
     fn publish(&mut self, effective: &Effective, matches: &Matches) -> Result<()>;
+
+    /// How the rules' latency targets have been met.
+    fn wakeups(&self) -> ByRule {
+        ByRule::new()
+    }
 }
 
 /// How long a change lasts. The default is until the process ends.
@@ -124,6 +130,13 @@ impl Tuner {
             temporary,
             cgroups,
         )
+    }
+
+    pub fn wakeups(&self) -> ByRule {
+        self.target
+            .as_ref()
+            .map(|t| t.wakeups())
+            .unwrap_or_default()
     }
 
     /// What is doubtful about the rules as they stand.

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "families/freebsd.h"
+#include "math/weights.h"
 
 #ifdef SCX_HOST
 #define can_loop true
@@ -42,6 +43,19 @@ static inline u64 user_priority(u64 estcpu, s64 nice, u64 weight, u64 nice_weigh
 
 	return min(pri, (u64)PRI_MAX_TIMESHARE);
 }
+
+/*
+ * Fixed: what a task's CPU time counts for, in 1024ths. A difference in priority alone would
+ * leave a niced task far more than the kernel does.
+ */
+static inline u64 nice_cost(s32 nice)
+{
+	return nice > 0 ? 768 + 256 * NICE_0_WEIGHT / nice_weight(nice) : 1024;
+}
+
+/* Fixed: a task that sleeps this many times as long as it works wakes so many levels better. */
+#define LIGHT_SLEEP_RATIO  4
+#define LIGHT_SLEEP_LEVELS 8
 
 /* Usage after @seconds at @load. The busier the machine, the longer its memory. decay_cpu() */
 static inline u64 decayed(u64 estcpu, u64 load, u64 seconds)

@@ -6,6 +6,7 @@ HOST_EXPORT(load_after_sample);
 HOST_EXPORT(load_per_cpu);
 HOST_EXPORT(estcpu_limit);
 HOST_EXPORT(user_priority);
+HOST_EXPORT(nice_cost);
 HOST_EXPORT(bucket_of);
 HOST_EXPORT(decayed);
 HOST_EXPORT(sleep_decays);

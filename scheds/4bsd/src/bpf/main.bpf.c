@@ -11,6 +11,7 @@
  */
 #include "types.h"
 #include "shards.h"
+#include <bpf_experimental.h>
 
 static s32 policy_init(void)
 {
@@ -41,11 +42,12 @@ static void policy_init_task(const struct settings *cfg, struct task_struct *p,
 	t->policy.inherited = t->policy.usage;
 }
 
-static __always_inline u64 new_quantum(const struct settings *cfg)
+static __always_inline u64 new_quantum(const struct event *ev, const struct task_struct *p)
 {
+	const struct settings *cfg = ev->cfg;
 	u64 ns = whole_ticks(cfg->slice_ns) * STAT_TICK_NS;
 
-	return is_classic(cfg) ? ns : jittered(ns, bpf_get_prandom_u32());
+	return is_classic(cfg) ? ns : jittered(as_cpu_time(cfg, p, ns), scramble(ev->now));
 }
 
 static __always_inline bool earns_boost(const struct settings *cfg, const struct task_struct *p,
@@ -55,6 +57,29 @@ static __always_inline bool earns_boost(const struct settings *cfg, const struct
 		return false;
 	return cfg->sleep_boost == SLEEP_BOOST_ALL ||
 	       (cfg->sleep_boost == SLEEP_BOOST_IO && t->sleep_kind != SLEEP_VOLUNTARY);
+}
+
+/*
+ * Usage lasts for seconds, so a hog that has just started has less than an audio thread. Such a
+ * thread is told by its sleep. Only a timer or a device counts, as tasks could pass the favour
+ * round. A task without any usage has had no chance to show its sleeps, and is favoured for a tick.
+ */
+static __always_inline void favour_light_task(const struct event *ev, const struct task_struct *p,
+					      struct task_state *t)
+{
+	struct policy_task *task = &t->policy;
+	u64 turn_ns = STAT_TICK_NS;
+
+	if (task->usage.estcpu) {
+		turn_ns = time_delta(ev->now, t->stopped_at) / LIGHT_SLEEP_RATIO;
+		if (turn_ns < max((u64)task->burst_ns, MIN_SLICE_NS) || task->dormancy != ASLEEP ||
+		    !bpf_in_interrupt())
+			return;
+	}
+	if (task->boost || p->policy == SCHED_BATCH || p->policy == SCHED_IDLE)
+		return;
+	task->pri = task->boost = max(task->pri - LIGHT_SLEEP_LEVELS, PRI_MIN_TIMESHARE);
+	task->left_ns = min(task->left_ns, max(turn_ns, MSEC));
 }
 
 /* sched_wakeup(), in whichever hook first sees a sleeping or new task. */
@@ -70,7 +95,10 @@ static __noinline void wake(const struct event *ev, struct task_struct *p, struc
 		count(CTR_SLEEP_BOOSTS);
 	}
 	update_usage(ev, p, t, 0);
-	task->left_ns = task->dormancy == NEWBORN ? STAT_TICK_NS : new_quantum(ev->cfg);
+	task->left_ns = task->dormancy == NEWBORN ? STAT_TICK_NS : new_quantum(ev, p);
+	if (!is_classic(ev->cfg))
+		favour_light_task(ev, p, t);
+	task->burst_ns = 0;
 	task->dormancy = AWAKE;
 }
 
@@ -133,6 +161,8 @@ static void policy_join(const struct event *ev, struct task_struct *p, struct ta
 		wake(ev, p, t);
 	else if (why == ARRIVE_RESTORE)
 		update_usage(ev, p, t, 0);
+	if (begins_work(why) && is_niced(p) && niced_debt(ev) && !is_classic(ev->cfg))
+		inherit_usage(ev, p, &t->policy);
 }
 
 /*
@@ -154,6 +184,8 @@ static void policy_leave(const struct event *ev, struct task_struct *p, struct t
 {
 	if (why == LEAVE_SLEEP)
 		t->policy.dormancy = ASLEEP;
+	if (why <= LEAVE_EXIT && is_niced(p) && niced_debt(ev))
+		niced_usage(ev, as_usage(ev->cfg, p, t->policy.burst_ns));
 }
 
 /* The key of the running task. If its quantum is spent it gets a new one, and loses its place. */
@@ -164,7 +196,12 @@ static __noinline u64 requeue_key(const struct event *ev, struct task_struct *p,
 	struct policy_task *task = &t->policy;
 
 	if (task->left_ns < MIN_SLICE_NS) {
-		task->left_ns = new_quantum(ev->cfg);
+		task->left_ns = new_quantum(ev, p);
+		/* New tasks share a bucket until their usage tells them apart, so their turns are
+		 * short. */
+		if (!is_classic(ev->cfg))
+			task->left_ns =
+				min(task->left_ns, max(task->usage.estcpu / 2, 1U) * STAT_TICK_NS);
 		task->boost = 0;
 		task->pri = priority_at(ev->cfg, p, task->usage.estcpu);
 		contest->to_tail = true;
@@ -255,6 +292,7 @@ static void policy_charge(const struct event *ev, struct task_struct *p, struct 
 			  u64 ns)
 {
 	t->policy.left_ns = time_delta(t->policy.left_ns, ns);
+	t->policy.burst_ns = min(t->policy.burst_ns + ns, SEC_NS);
 	update_usage(ev, p, t, ns);
 	ev->cpu->policy.contest.running = t->policy.pri;
 	count_runtime(policy_class(p, t), ns);
@@ -265,12 +303,16 @@ static void policy_stop(const struct event *ev, struct task_struct *p, struct ta
 {
 	ev->cpu->policy.contest.running = NO_KEY;
 	if (owes_bequest(p, t))
-		bequeath(p, t, legacy_ns(ev, &t->policy));
+		bequeath(p, t, as_cpu_time(ev->cfg, p, legacy_ns(ev, &t->policy)));
 }
 
+/* Fixed: a light task that a boosted one has displaced does not wait out that one's whole quantum.
+ */
 static bool policy_tick(const struct event *ev, struct task_struct *p, struct task_state *t)
 {
-	return false;
+	return !is_classic(ev->cfg) && (ev->cpu->contended || nr_waiting(ev->cpu, ev->rq)) &&
+	       fifo_of(first_key(shard_queue(ev->cpu))) + bucket_of(LIGHT_SLEEP_LEVELS) <=
+		       bucket_of(t->policy.pri);
 }
 
 static bool policy_yield(const struct event *ev, struct task_struct *p, struct task_state *t,

@@ -140,7 +140,7 @@ __noinline int consider_peers(s32 id, struct candidate *best __arg_nonnull)
 	if (!open_event(&ev, id))
 		return false;
 	for (u32 i = 1; i < nr_peers(); i++) {
-		s32 peer = peer_cpu(ev.cpu, i);
+		s32 peer = peer_of(ev.cpu->id, i);
 
 		if (cpu_load_on(peer) > 1 &&
 		    consider(id, CPU_QUEUE(peer), pull_margin(&ev, peer), best))

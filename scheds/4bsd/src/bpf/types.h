@@ -12,10 +12,11 @@
 struct policy_task {
 	struct usage usage;
 	struct usage inherited; /* (c) what it was born with */
-	u64 bequest; /* atomic: the usage of children that have exited, in ns, not yet in @usage */
-	u64 left_ns; /* of its quantum */
-	u8 pri;	     /* (a) the pass updates it while the task waits */
-	u8 boost;    /* the kernel priority that it woke with, or 0 */
+	u64 bequest;  /* atomic: the usage of children that have exited, in ns, not yet in @usage */
+	u64 left_ns;  /* of its quantum */
+	u32 burst_ns; /* CPU time since it last woke, up to a second */
+	u8 pri;	      /* (a) the pass updates it while the task waits */
+	u8 boost;     /* the priority that it woke with, if that is not its own; or 0 */
 	u8 dormancy;
 	bool bequeathed;
 	bool restricted; /* (w) it will wait in one CPU's queue */
@@ -29,6 +30,7 @@ struct policy_cpu {
 	u64 resharded_at;	/* (r) when that changed; 0 once the tasks left there have run */
 	u64 sorted_second;	/* (r) when its queues were last sorted */
 	u64 shard_sorted;	/* atomic: the same for the shard that begins with this CPU */
+	struct usage niced;	/* (r) fixed: of the niced tasks that have gone to sleep here */
 	bool has_own;		/* (r) its own queue may have tasks */
 	u32 next_shard;		/* (r) a rank in the shard to compare with next */
 };

@@ -94,6 +94,21 @@ static __always_inline u64 priority_at(const struct settings *cfg, const struct 
 	return user_priority(estcpu, task_nice(p), cfg->estcpu_weight, cfg->nice_weight);
 }
 
+/* What @ns of @p's CPU time add to its usage. */
+static __always_inline u64 as_usage(const struct settings *cfg, const struct task_struct *p, u64 ns)
+{
+	return likely(task_nice(p) <= 0) || is_classic(cfg) ? ns
+							    : ns * nice_cost(task_nice(p)) / 1024;
+}
+
+/* The other way round. */
+static __always_inline u64 as_cpu_time(const struct settings *cfg, const struct task_struct *p,
+				       u64 ns)
+{
+	return likely(task_nice(p) <= 0) || is_classic(cfg) ? ns
+							    : ns * 1024 / nice_cost(task_nice(p));
+}
+
 /* Bring @p's usage and priority up to date, with @ran_ns more. */
 static __noinline void update_usage(const struct event *ev, const struct task_struct *p,
 				    struct task_state *t, u64 ran_ns)
@@ -108,8 +123,31 @@ static __noinline void update_usage(const struct event *ev, const struct task_st
 			seconds = sleep_decays(seconds);
 		usage->estcpu = decay(usage->estcpu, seconds, is_classic(ev->cfg));
 	}
-	usage_charge(usage, ran_ns + collect_bequest(t), usage_limit(ev->cfg));
+	usage_charge(usage, as_usage(ev->cfg, p, ran_ns + collect_bequest(t)),
+		     usage_limit(ev->cfg));
 	task->pri = task->boost ?: priority_at(ev->cfg, p, usage->estcpu);
+}
+
+/* The usage of ev->cpu's niced sleepers, with @usage_ns more. */
+static __noinline u32 niced_usage(const struct event *ev, u64 usage_ns)
+{
+	struct usage *usage = &ev->cpu->policy.niced;
+	u64 seconds = seconds_behind(ev, usage);
+
+	usage->second += seconds;
+	usage->estcpu = decay(usage->estcpu, seconds, false);
+	usage_charge(usage, usage_ns, usage_limit(ev->cfg));
+	return usage->estcpu;
+}
+
+/* @p, which is niced and up to date, has no less usage than those have together. */
+static __always_inline void inherit_usage(const struct event *ev, const struct task_struct *p,
+					  struct policy_task *task)
+{
+	task->usage.estcpu = max(task->usage.estcpu, niced_usage(ev, 0));
+	if (task->boost >= PRI_MIN_TIMESHARE)
+		task->boost = 0;
+	task->pri = task->boost ?: priority_at(ev->cfg, p, task->usage.estcpu);
 }
 
 /*

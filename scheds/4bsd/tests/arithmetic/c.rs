@@ -26,6 +26,7 @@ unsafe extern "C" {
     pub safe static c_load_per_cpu: extern "C" fn(u64, u64) -> u64;
     pub safe static c_estcpu_limit: extern "C" fn(u64, u64) -> u64;
     pub safe static c_user_priority: extern "C" fn(u64, i64, u64, u64) -> u64;
+    pub safe static c_nice_cost: extern "C" fn(i32) -> u64;
     pub safe static c_bucket_of: extern "C" fn(u64) -> u64;
     pub safe static c_decayed: extern "C" fn(u64, u64, u64) -> u64;
     pub safe static c_sleep_decays: extern "C" fn(u64) -> u64;

@@ -126,3 +126,17 @@ fn a_cache_is_split_evenly() {
     assert_eq!(shard_of(cache, 23, 1, 2), Shard { first: 22, size: 2 });
     assert_eq!(shard_of(cache, 23, 512, 1), cache);
 }
+
+#[test]
+fn niced_time_counts_for_more() {
+    for (nice, cost) in [
+        (-20, 1024),
+        (0, 1024),
+        (1, 1087),
+        (5, 1550),
+        (10, 3151),
+        (19, 18_244),
+    ] {
+        assert_eq!(c_nice_cost(nice), cost);
+    }
+}

@@ -116,7 +116,7 @@ __noinline s32 busiest_peer(s32 id, enum distance reach)
 	if (!cpu)
 		return id;
 	for (u32 i = 1; i < nr_peers(); i++) {
-		const struct cpu_state *peer = cpu_state(peer_cpu(cpu, i));
+		const struct cpu_state *peer = cpu_state(peer_of(cpu->id, i));
 
 		if (peer && cpu_distance(id, peer->id) <= reach &&
 		    lasting_load(peer) > lasting_load(busiest) && has_spare_task(peer->id))

@@ -2,7 +2,10 @@
 /* The addresses of the inline functions that BPF runs, for tests/. */
 #include "eevdf.h"
 #include "math/bandwidth.h"
+#include "math/credit.h"
+#include "math/renewal.h"
 #include "math/shares.h"
+#include "math/utilisation.h"
 
 HOST_EXPORT(nice_weight);
 HOST_EXPORT(load_within_parent);
@@ -38,3 +41,8 @@ HOST_EXPORT(is_steady);
 HOST_EXPORT(room_to_run);
 HOST_EXPORT(modest_rate);
 HOST_EXPORT(modest_after);
+HOST_EXPORT(credit_update);
+HOST_EXPORT(renew_part);
+HOST_EXPORT(faded);
+HOST_EXPORT(utilisation_update);
+HOST_EXPORT(capacity_used);

@@ -81,6 +81,9 @@ static void policy_join(const struct event *ev, struct task_struct *p, struct ta
 		se->lag = 0;
 	if (se->load != t->load)
 		entity_rescale(se, t->load);
+	if (begins_work(why) && is_niced(p) && ev->cfg->delay_dequeue && ev->cfg->place_lag &&
+	    niced_debt(ev))
+		se->lag = min(se->lag, -(s64)to_virtual(niced_debt(ev), se->load));
 
 	read_request(ev, p, t);
 	if (why == ARRIVE_FORK)

@@ -2,9 +2,12 @@
 
 mod bandwidth;
 mod c;
+mod credit;
 #[allow(dead_code)]
 #[path = "../../src/policy.rs"]
 mod policy;
 mod properties;
+mod renewal;
 mod shares;
+mod utilisation;
 mod vectors;

@@ -137,7 +137,7 @@ __noinline int busy_balance(s32 id, u64 now)
 	pressed.score = cpu->policy.pressure;
 	crowded.score = crowding_on(id, 0);
 	for (i = 1; i < nr_peers(); i++) {
-		s32 peer = peer_cpu(cpu, i);
+		s32 peer = peer_of(cpu->id, i);
 
 		if (peer != NO_CPU && cpu_distance(id, peer) <= reach)
 			consider_source(peer, &pressed, &crowded);

@@ -54,6 +54,20 @@ static __always_inline u32 policy_realm(struct task_struct *p, struct task_state
 	return bucket && READ_ONCE(bucket->weight) ? REALM(t->policy.slot, t->policy.level) : 0;
 }
 
+static bool policy_has_promised(const struct task_state *t)
+{
+	return t->policy.lane != FAIR_LANE;
+}
+
+/* Until another entity is nearly due, so that deadlines and guarantees hold. */
+static u64 policy_time_to_spare(const struct event *ev, const struct task_state *t)
+{
+	const struct entity *rival =
+		ev->cpu->policy.nr_active ? rival_of(ev->cpu, t->policy.lane) : NULL;
+
+	return rival ? time_delta(rival->deadline, deadline_clock(ev)) * USABLE / UNIT : SEC_NS;
+}
+
 static void policy_join(const struct event *ev, struct task_struct *p, struct task_state *t,
 			enum arrival why)
 {
@@ -61,6 +75,8 @@ static void policy_join(const struct event *ev, struct task_struct *p, struct ta
 	charge_current(ev);
 	follow_cgroup(p, &t->policy);
 	attach(ev, p, t, why == ARRIVE_WAKEUP);
+	if (begins_work(why) && is_niced(p))
+		pay_niced_debt(ev, &t->policy);
 }
 
 static void policy_leave(const struct event *ev, struct task_struct *p, struct task_state *t,

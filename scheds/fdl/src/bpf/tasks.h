@@ -42,6 +42,16 @@ static __noinline void attach(const struct event *ev, struct task_struct *p, str
 	task->vtime = entity->vtime + clamp(lead, -(s64)credit, max_lead(ev, task));
 }
 
+/* @task, which is niced, has just been attached. */
+static __always_inline void pay_niced_debt(const struct event *ev, struct policy_task *task)
+{
+	u64 lead = to_virtual(niced_debt(ev), task->load);
+	u64 vtime = entity_in(ev->cpu, task->lane)->vtime + lead;
+
+	if (lead && time_before(task->vtime, vtime))
+		task->vtime = vtime;
+}
+
 /* @from need not be locked. The lane may be lent again once its count is 0, so that goes last. */
 static __always_inline void detach(struct cpu_state *from, struct policy_task *task)
 {

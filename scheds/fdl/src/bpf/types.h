@@ -7,6 +7,7 @@
 
 #define POLICY_USES_LOAD
 #define POLICY_HAS_GUARANTEES
+#define POLICY_MAKES_PROMISES
 
 /* Nothing preempts a rescue, and it comes out of the guarantees: keep both short. */
 #define RESCUE_TURN_NS	 (200 * USEC)

@@ -5,6 +5,8 @@
 HOST_EXPORT(deadline_offset);
 HOST_EXPORT(entity_expire);
 HOST_EXPORT(entity_is_spent);
+HOST_EXPORT(entity_top_up);
+HOST_EXPORT(entity_pay);
 HOST_EXPORT(entity_renice);
 HOST_EXPORT(entity_trim);
 HOST_EXPORT(entity_fork);

@@ -214,7 +214,7 @@ __noinline int resort_favoured(s32 id)
 		return 0;
 	t = task_state(p);
 	queue = queue_holding(p);
-	if (t && queue < RESERVED_QUEUES) {
+	if (t && queue < POLICY_QUEUES) {
 		if (!bpf_iter_scx_dsq_new(&it, queue, 0))
 			move_visited(&it, p, queue, min(key_of(&ev, t), queued_key(p)));
 		bpf_iter_scx_dsq_destroy(&it);

@@ -3,7 +3,7 @@
  * MuQSS: the Multiple Queue Skiplist Scheduler, by the rules of Con Kolivas's version 0.192.
  *
  * Every task gets the same slice. When that is used up it gets another, and a virtual deadline
- * that lies further ahead the nicer it is. The earliest deadline runs. Sleep changes neither, so a
+ * that lies further ahead the nicer it is. The earliest deadline runs. Sleep earns neither, so a
  * task that uses little keeps an old deadline and preempts when it wakes: there is no other bonus.
  * ISO tasks come before all of that, up to a limit, and IDLEPRIO tasks after it. Nothing balances
  * load: a CPU looks at its neighbours' queues each time that it picks.
@@ -80,6 +80,16 @@ static __always_inline bool is_held_by_iso(const struct event *ev)
 	return ev->cpu->policy.standing < 2 * CLASS_SPAN && !cpu_is_vacant(ev);
 }
 
+static bool policy_has_promised(const struct task_state *t)
+{
+	return t->policy.band == BAND_ISO;
+}
+
+static u64 policy_time_to_spare(const struct event *ev, const struct task_state *t)
+{
+	return is_held_by_iso(ev) && t->policy.band != BAND_ISO ? 0 : SEC_NS;
+}
+
 /* What the arrival of @p, which has @key, means for the task that ev->cpu is running. */
 static __always_inline enum urgency challenge(const struct event *ev, const struct task_struct *p,
 					      const struct task_state *t, enum arrival why, u64 key)
@@ -108,6 +118,8 @@ static void policy_enqueue(const struct event *ev, struct task_struct *p, struct
 	if (why == ARRIVE_WAKEUP && unlikely(is_held_by_iso(ev)))
 		t->policy.lent_iso = is_per_cpu_kthread(p);
 	classify(ev, p, t, why == ARRIVE_WAKEUP);
+	if (begins_work(why) && is_niced(p) && ev->cfg->top_up)
+		entity_pay(&t->policy.se, ev->now, niced_debt(ev), ev->cfg->slice_ns);
 	t->policy.worsened = false;
 	place->queue = cpu->policy.queue;
 	place->key = key_of(ev, t);
@@ -214,6 +226,10 @@ static void policy_stop(const struct event *ev, struct task_struct *p, struct ta
 			bool runnable)
 {
 	check_expiry(ev, p, t);
+	/* With a single rival, a round is one slice. */
+	if (!runnable && (ev->cpu->contended || nr_runnable(ev->cpu, ev->rq) > 2) &&
+	    ev->cfg->top_up)
+		entity_top_up(&t->policy.se, ev->now, ev->cfg->slice_ns);
 	if (unlikely(ev->cpu->policy.smt_bias) && cpu_is_lost(ev->rq))
 		set_bias(ev, 0);
 }

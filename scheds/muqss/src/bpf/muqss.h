@@ -2,7 +2,7 @@
 /* MuQSS's arithmetic: deadlines, keys, the ISO limit, SMT nice and the order of CPUs. Pure. */
 #pragma once
 
-#include "math/base.h"
+#include "math/renewal.h"
 
 /* Less of a slice than this is not worth a switch, and counts as none. */
 #define RESCHED_NS (100 << 10)
@@ -27,7 +27,7 @@ static inline u64 deadline_offset(s32 nice, u64 slice_ns)
 	return index < 40 ? priority_ratios[index] * slice_ns / 128 : slice_ns;
 }
 
-/* A task's claim on a CPU. Sleeping changes none of it, so a sleeper's deadline ages. */
+/* A task's claim on a CPU. It is renewed only by use, so a sleeper's deadline ages. */
 struct entity {
 	u64 deadline;
 	s64 left_ns;   /* of its slice */
@@ -51,6 +51,25 @@ static inline void entity_expire(struct entity *se, u64 now, u64 slice_ns)
 static inline bool entity_is_spent(const struct entity *se, bool batch, u64 slice_ns)
 {
 	return se->left_ns < (batch ? (s64)slice_ns : RESCHED_NS);
+}
+
+/* A task that goes to sleep renews the part of its slice that it has used. */
+static inline void entity_top_up(struct entity *se, u64 now, u64 slice_ns)
+{
+	se->deadline = renew_part(se->deadline, now + deadline_offset(se->nice, slice_ns),
+				  time_delta(slice_ns, se->left_ns), slice_ns);
+	se->left_ns = slice_ns;
+}
+
+/* A niced task waits behind a hog of nice 0 for as long as its own use of @debt_ns would take. */
+static inline void entity_pay(struct entity *se, u64 now, u64 debt_ns, u64 slice_ns)
+{
+	u64 hogs = deadline_offset(0, slice_ns);
+	u64 round = time_delta(deadline_offset(se->nice, slice_ns), hogs);
+	u64 deadline = now + hogs + round * debt_ns / slice_ns;
+
+	if (debt_ns && time_before(se->deadline, deadline))
+		se->deadline = deadline;
 }
 
 static inline void entity_renice(struct entity *se, s32 nice, u64 slice_ns)

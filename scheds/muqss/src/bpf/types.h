@@ -4,6 +4,8 @@
 
 #include "muqss.h"
 
+#define POLICY_MAKES_PROMISES
+
 /* Not even an ISO task preempts a rescue, so it is kept well below an audio buffer. */
 #define RESCUE_TURN_NS	 MSEC
 #define RESCUE_SHARE_PCT 10

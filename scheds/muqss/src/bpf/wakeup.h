@@ -25,7 +25,7 @@ static __always_inline s32 claim_by_rank(const struct task_struct *p, s32 prev)
 	if (!topo || !any_idle_cpu())
 		return NO_CPU;
 	if (asymmetric_capacity)
-		cpu = claim_large_core(p, prev);
+		cpu = claim_by_size(p, prev);
 	if (cpu < 0 && claim_cpu(p, prev))
 		cpu = prev;
 	if (cpu < 0 && smt_enabled && nr_llcs > nr_nodes) {

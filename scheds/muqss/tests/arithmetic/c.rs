@@ -36,6 +36,8 @@ unsafe extern "C" {
     pub safe static c_deadline_offset: extern "C" fn(i32, u64) -> u64;
     pub safe static c_entity_expire: extern "C" fn(&mut Entity, u64, u64);
     pub safe static c_entity_is_spent: extern "C" fn(&Entity, bool, u64) -> bool;
+    pub safe static c_entity_top_up: extern "C" fn(&mut Entity, u64, u64);
+    pub safe static c_entity_pay: extern "C" fn(&mut Entity, u64, u64, u64);
     pub safe static c_entity_renice: extern "C" fn(&mut Entity, i32, u64);
     pub safe static c_entity_trim: extern "C" fn(&mut Entity, u64, u64);
     pub safe static c_entity_fork: extern "C" fn(&mut Entity, &mut Entity, i64, u64, u64);

@@ -36,6 +36,27 @@ proptest! {
     }
 
     #[test]
+    fn a_top_up_costs_what_was_used(nice in -20..20, now in 0..LATEST, sixths in 0..=6u64) {
+        let (mut task, later) = (fresh(nice, now), now + 60_000_000);
+        task.left_ns -= (SLICE * sixths / 6) as i64;
+        c::c_entity_top_up(&mut task, later, SLICE);
+        prop_assert_eq!(task.left_ns, SLICE as i64);
+        prop_assert_eq!(task.deadline, fresh(nice, now + sixths * 10_000_000).deadline);
+    }
+
+    #[test]
+    fn a_slice_of_debt_is_a_new_deadline(nice in 1..20, now in 1 << 30..LATEST) {
+        let paid = |debt| {
+            let mut task = fresh(nice, 0);
+            c::c_entity_pay(&mut task, now, debt, SLICE);
+            task.deadline
+        };
+        prop_assert_eq!(paid(0), fresh(nice, 0).deadline);
+        prop_assert_eq!(paid(SLICE), fresh(nice, now).deadline);
+        prop_assert!((fresh(0, now).deadline..paid(SLICE)).contains(&paid(SLICE / 2)));
+    }
+
+    #[test]
     fn renicing_there_and_back_gains_nothing(from in -20..20, to in -20..20, now in 0..LATEST) {
         let mut task = fresh(from, now);
         c::c_entity_renice(&mut task, to, SLICE);

@@ -84,7 +84,7 @@ __noinline int steal_nearest(s32 id, u32 threshold)
 	busiest = &cpu->policy.search;
 	*busiest = (struct search){.cpu = NO_CPU};
 	for (u32 i = 0; i < nr_peers(); i++) {
-		s32 peer = peer_cpu(cpu, i);
+		s32 peer = peer_of(cpu->id, i);
 		u64 load = cpu_load_on(peer), appeal;
 
 		/* A CPU that summons this one may have stepped aside for it. */

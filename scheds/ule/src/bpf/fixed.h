@@ -9,6 +9,7 @@
 #pragma once
 
 #include "priority.h"
+#include "math/renewal.h"
 #include <bpf_experimental.h>
 
 /* A wakee must be due this much earlier than the running task to preempt it. */
@@ -29,33 +30,56 @@ static __noinline void refresh(const struct event *ev, struct task_struct *p, st
 	u64 load = nr_runnable(ev->cpu, ev->rq) + (t->cpu == NO_CPU);
 	u64 step_ns = ev->cfg->nice_step_ns, budget_ns;
 
+	budget_ns = interactive_budget(task->budget_ns, task->used_ns);
 	task->used_ns = 0;
 	task->budget_ns = SHORT_TURN_NS;
-	if (is_interactive(task->pri)) {
+	if (task->pri == PRI_KERNEL) {
 		task->key = ev->now + interactive_delay(task->pri);
+	} else if (is_interactive(task->pri)) {
+		task->budget_ns = budget_ns;
+		task->key = ev->now + (task->dormancy == AWAKE ? overrun_delay(load, budget_ns)
+							       : interactive_delay(task->pri));
 	} else if (task->pri >= PRI_IDLE) {
-		task->key = BATCH_KEYS + ev->now + idle_delay(step_ns);
+		task->key = IDLE_KEYS + ev->now;
 	} else {
 		task->key = BATCH_KEYS + ev->now +
 			    batch_delay(task_nice(p), usage_levels(&task->window), step_ns);
 		budget_ns = batch_budget(slice_for_load(ev->cfg->slice_ns, load), task_nice(p));
-		task->budget_ns = jittered(budget_ns, bpf_get_prandom_u32());
+		task->budget_ns = jittered(budget_ns, scramble(ev->now));
 	}
 }
 
-/* Blocking neither costs a batch task its place nor buys it a new slice. */
+/*
+ * Blocking neither costs a batch task its place nor buys it CPU time: it moves back by the part of
+ * its budget that it has used, and has a whole one again.
+ */
 static __always_inline void wake_fixed(const struct event *ev, struct task_struct *p,
 				       struct task_state *t)
 {
 	struct policy_task *task = &t->policy;
 	bool unchanged = task->attributes == attributes_of(p);
+	u64 key = task->key, used_ns = task->used_ns, budget_ns = task->budget_ns;
 
 	prioritise(ev->cfg, p, t);
-	if (unchanged && task->key >= BATCH_KEYS && !is_interactive(task->pri) &&
-	    !is_spent(ev, task))
-		task->key = max(task->key, BATCH_KEYS + ev->now);
-	else
-		refresh(ev, p, t);
+	refresh(ev, p, t);
+	if (unchanged && key >= BATCH_KEYS && !is_interactive(task->pri))
+		task->key =
+			renew_part(max(key, BATCH_KEYS + ev->now), task->key, used_ns, budget_ns);
+}
+
+/* @p, which is niced, waits behind a hog of nice 0 for as long as its own use of the debt would
+ * take. */
+static __noinline void pay_niced_debt(const struct event *ev, const struct task_struct *p,
+				      struct policy_task *task)
+{
+	u64 debt_ns = niced_debt(ev), step_ns = ev->cfg->nice_step_ns;
+	u64 budget_ns = batch_budget(ev->cfg->slice_ns, task_nice(p));
+	u64 hogs = BATCH_KEYS + ev->now + batch_delay(0, USAGE_LEVELS, step_ns);
+
+	if (!debt_ns || (ev->cfg->nr_rules && task->marking.mark == RULE_MARK_INTERACTIVE))
+		return;
+	task->key = max(task->key, renew_part(hogs, hogs + max(task_nice(p), 0) * step_ns, debt_ns,
+					      budget_ns));
 }
 
 static __always_inline void expire_fixed(const struct event *ev, struct task_struct *p,
@@ -66,6 +90,18 @@ static __always_inline void expire_fixed(const struct event *ev, struct task_str
 	t->policy.kernel = false;
 	prioritise(ev->cfg, p, t);
 	refresh(ev, p, t);
+}
+
+/* @p yields: it goes behind every task of its nice level, which may be what it is waiting for. */
+static __always_inline void yield_fixed(const struct event *ev, struct task_struct *p,
+					struct task_state *t)
+{
+	struct policy_task *task = &t->policy;
+
+	task->key = max(task->key,
+			BATCH_KEYS + ev->now +
+				batch_delay(task_nice(p), USAGE_LEVELS, ev->cfg->nice_step_ns));
+	task->used_ns = 0;
 }
 
 static __always_inline u64 batch_turn_left(const struct event *ev)
@@ -82,7 +118,10 @@ static __always_inline u64 move_margin(const struct event *ev, s32 from, s32 to)
 	       (nr_llcs > 1 && cpu_distance(from, to) > DISTANCE_LLC ? 4 : 1);
 }
 
-/* The CPU with the worst task that @key would preempt, else the least loaded. */
+/*
+ * The CPU with the worst task that @key would preempt, else the least loaded. A batch task does not
+ * move for one task less: the keys there may be a margin ahead of its own.
+ */
 static __always_inline u64 cost_fixed(const struct event *ev, u64 key, s32 last)
 {
 	const struct cpu_state *cpu = ev->cpu;
@@ -91,7 +130,7 @@ static __always_inline u64 cost_fixed(const struct event *ev, u64 key, s32 last)
 	if (cpu_is_lost(ev->rq))
 		return 3 * NO_KEY + cpu_load(cpu, ev->rq);
 	if (!outranks(key, leader) || READ_ONCE(cpu->protected) || batch_turn_left(ev))
-		return 2 * NO_KEY + cpu_load(cpu, ev->rq);
+		return 2 * NO_KEY + cpu_load(cpu, ev->rq) + (key >= BATCH_KEYS && cpu->id != last);
 	return NO_KEY - leader + move_margin(ev, last, cpu->id);
 }
 
@@ -134,7 +173,7 @@ static __always_inline void enqueue_fixed(const struct event *ev, struct task_st
 
 	/* After a switch to classic mode, the tasks that wait now are to come first. */
 	slot = fifo_of(key - BATCH_KEYS);
-	if (key >= BATCH_KEYS && slot > rq->calendar.insert)
+	if (key >= BATCH_KEYS && key < IDLE_KEYS && slot > rq->calendar.insert)
 		rq->calendar = (struct calendar){slot, slot};
 }
 
@@ -183,8 +222,8 @@ __noinline int pull_better(s32 id, u64 local)
 	if (local != NO_KEY)
 		peers = min(topo->llc_size - 1, PULL_PEERS) + (nr_online_cpus > topo->llc_size);
 	for (u32 i = 0; i < peers && i < nr_peers(); i++) {
-		s32 from =
-			local == NO_KEY ? peer_cpu(ev.cpu, i) : pull_peer(topo, ev.cpu->cursor, i);
+		s32 from = local == NO_KEY ? peer_of(ev.cpu->id, i)
+					   : pull_peer(topo, ev.cpu->cursor, i);
 		const struct cpu_state *peer = cpu_state(from);
 		u64 key, margin;
 
@@ -232,7 +271,7 @@ static __always_inline bool dispatch_fixed(const struct event *ev, struct task_s
 					   struct task_state *t)
 {
 	s32 id = ev->cpu->id;
-	u64 own = NO_KEY, first;
+	u64 own = NO_KEY, first, local;
 
 	if (t) {
 		expire_fixed(ev, prev, t);
@@ -246,8 +285,14 @@ static __always_inline bool dispatch_fixed(const struct event *ev, struct task_s
 		ev->cpu->policy.turn_end = 0;
 	}
 	first = first_waiting_key(ev);
-	if (nr_online_cpus > 1 && (min(own, first) != NO_KEY || work_in_sight(id)) &&
-	    pull_better(id, min(own, first)))
+	local = min(own, first);
+	/*
+	 * No margin for a task that has had a whole budget alone, so that a surplus one rotates
+	 * evenly, or for one that yields.
+	 */
+	if (t && ((first == NO_KEY && !t->policy.used_ns) || ev->cpu->stop_cause == STOP_YIELDED))
+		local += ev->cfg->pull_margin_ns;
+	if (nr_online_cpus > 1 && (local != NO_KEY || work_in_sight(id)) && pull_better(id, local))
 		return true;
 	return take_local(ev, first, own);
 }

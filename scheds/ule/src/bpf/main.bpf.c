@@ -98,6 +98,8 @@ static void policy_join(const struct event *ev, struct task_struct *p, struct ta
 		if (!is_classic(ev->cfg))
 			refresh(ev, p, t);
 	}
+	if (begins_work(why) && is_niced(p) && !is_classic(ev->cfg))
+		pay_niced_debt(ev, p, &t->policy);
 }
 
 static void policy_leave(const struct event *ev, struct task_struct *p, struct task_state *t,
@@ -131,7 +133,7 @@ static enum pick policy_dispatch(const struct event *ev, struct task_struct *pre
 
 	rq->contest.challenger = NO_KEY;
 	if (t && slice_is_over(ev) && !rq->turn_end)
-		t->policy.used_ns = SPENT_NS;
+		t->policy.used_ns = is_classic(ev->cfg) ? SPENT_NS : t->policy.budget_ns;
 	if (is_classic(ev->cfg)) {
 		rq->turn_end = 0;
 		taken = dispatch_classic(ev, prev, t);
@@ -157,7 +159,7 @@ static u64 policy_start(const struct event *ev, struct task_struct *p, struct ta
 static void policy_charge(const struct event *ev, struct task_struct *p, struct task_state *t,
 			  u64 ns)
 {
-	t->policy.used_ns += ns;
+	t->policy.used_ns = min(t->policy.used_ns + ns, SPENT_NS);
 	account(&t->policy, ev->now, ns, 0);
 	count_runtime(policy_class(p, t), ns);
 	if (!is_classic(ev->cfg))
@@ -180,9 +182,14 @@ static bool policy_tick(const struct event *ev, struct task_struct *p, struct ta
 static bool policy_yield(const struct event *ev, struct task_struct *p, struct task_state *t,
 			 struct task_struct *to)
 {
-	if (to || !nr_waiting(ev->cpu, ev->rq))
+	bool classic = is_classic(ev->cfg);
+
+	if (to || !(nr_waiting(ev->cpu, ev->rq) || (!classic && work_in_sight(ev->cpu->id))))
 		return false;
-	t->policy.used_ns = SPENT_NS;
+	if (classic)
+		t->policy.used_ns = SPENT_NS;
+	else
+		yield_fixed(ev, p, t);
 	return true;
 }
 

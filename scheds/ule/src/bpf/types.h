@@ -37,8 +37,8 @@ struct policy_task {
 	struct marking marking;
 	u64 bequest;   /* atomic: run time from forks and exits, not yet in @history */
 	u64 key;       /* fixed: its class, and when it is due */
-	u64 budget_ns; /* fixed: the length of its slice */
-	u64 used_ns;   /* of its slice */
+	u32 budget_ns; /* fixed: the length of its slice */
+	u32 used_ns;   /* of its slice, up to SPENT_NS */
 	s32 woken_from;
 	u16 attributes; /* the nice level and policy that @pri was worked out for */
 	u8 pri;

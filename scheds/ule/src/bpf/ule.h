@@ -167,7 +167,7 @@ static inline void calendar_tick(struct calendar *c, u64 first)
 /* Fixed mode has a calendar in real time: a task is due after a delay, and then has a budget. */
 #define INTERACTIVE_STEP_NS (500 * USEC)
 #define USAGE_STEP_NS	    (2 * MSEC)
-#define IDLE_DELAY_NS	    (2 * SEC_NS)
+#define LEAST_BUDGET_NS	    MSEC
 
 static inline u64 interactive_delay(u64 pri)
 {
@@ -179,10 +179,20 @@ static inline u64 batch_delay(s64 nice, u64 usage, u64 nice_step_ns)
 	return (nice + 20) * nice_step_ns + usage * USAGE_STEP_NS;
 }
 
-/* SCHED_IDLE stays behind nice 19 whatever the step. */
-static inline u64 idle_delay(u64 nice_step_ns)
+/*
+ * An interactive task's next budget, after it has used @used_ns of its last: twice its recent
+ * bursts. So one that has turned into a hog soon overruns, where its score would take seconds to
+ * tell.
+ */
+static inline u64 interactive_budget(u64 budget_ns, u64 used_ns)
 {
-	return max(IDLE_DELAY_NS, batch_delay(20, USAGE_LEVELS, nice_step_ns));
+	return clamp(max(2 * used_ns, budget_ns - budget_ns / 8), LEAST_BUDGET_NS, SHORT_TURN_NS);
+}
+
+/* The delay after such an overrun. Even a round of @load tasks later, a wakee is due earlier. */
+static inline u64 overrun_delay(u64 load, u64 budget_ns)
+{
+	return interactive_delay(PRI_MIN_BATCH) + min(load, 64ULL) * budget_ns;
 }
 
 static inline u64 batch_budget(u64 slice_ns, s64 nice)

@@ -46,7 +46,8 @@ unsafe extern "C" {
     pub safe static c_calendar_settle: extern "C" fn(&mut Calendar, u64);
     pub safe static c_calendar_tick: extern "C" fn(&mut Calendar, u64);
     pub safe static c_batch_delay: extern "C" fn(i64, u64, u64) -> u64;
-    pub safe static c_idle_delay: extern "C" fn(u64) -> u64;
+    pub safe static c_interactive_budget: extern "C" fn(u64, u64) -> u64;
+    pub safe static c_overrun_delay: extern "C" fn(u64, u64) -> u64;
     pub safe static c_batch_budget: extern "C" fn(u64, i64) -> u64;
     pub safe static c_interactive_allowance: extern "C" fn(u64, u64) -> u64;
     pub safe static c_jittered: extern "C" fn(u64, u32) -> u64;

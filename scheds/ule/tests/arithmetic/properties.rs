@@ -77,7 +77,6 @@ proptest! {
         random: u32,
     ) {
         prop_assert!(c_batch_delay(nice, 47, step) <= c_batch_delay(nice + 1, 47, step));
-        prop_assert!(c_batch_delay(19, 47, step) < c_idle_delay(step));
         let slice = c_slice_for_load(slice, load);
         let budget = c_batch_budget(slice, nice + 1);
         prop_assert!((TICK..=c_batch_budget(slice, nice).max(2 * TICK)).contains(&budget));

@@ -195,6 +195,14 @@ fn fixed_delays_and_budgets() {
         let budget = c_batch_budget(c_slice_for_load(SLICE, load), nice);
         assert_eq!((budget + 5000) / 10_000, budget_10us);
     }
-    assert_eq!(c_idle_delay(24 * MS), 2000 * MS);
+    assert_eq!(c_overrun_delay(3, 2 * MS), 50 * MS);
+    for (budget, used, next) in [
+        (0, 0, MS),
+        (MS, MS, 2 * MS),
+        (8 * MS, MS, 7 * MS),
+        (MS, 90 * MS, 2 * TICK),
+    ] {
+        assert_eq!(c_interactive_budget(budget, used), next);
+    }
     assert_eq!(c_interactive_allowance(2 * TICK, 20), 8 * TICK);
 }

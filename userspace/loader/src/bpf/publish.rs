@@ -11,6 +11,7 @@ use libbpf_rs::{MapCore, MapFlags, MapHandle, MapType, Object};
 use memmap2::{MmapOptions, MmapRaw};
 use scx_classics_declare::limits::MAX_RULES;
 
+use crate::latency::{ByRule, Targets};
 use crate::matches::Matches;
 use crate::settings::{Effective, Matcher, Rule, Schema};
 use crate::tuner::Target;
@@ -34,6 +35,7 @@ type Index = BTreeMap<Subject, u32>;
 
 pub struct Publisher {
     schema: Arc<Schema>,
+    targets: Arc<Targets>,
     /// `struct published`
     memory: MmapRaw,
     generation: u64,
@@ -46,7 +48,7 @@ pub struct Publisher {
 }
 
 impl Publisher {
-    pub fn new(schema: Arc<Schema>, object: &Object) -> Result<Self> {
+    pub fn new(schema: Arc<Schema>, targets: Arc<Targets>, object: &Object) -> Result<Self> {
         let map = super::map(object, ".data.published")?;
         let count = 1 + 2 * settings_words(&schema) + 2 * MAX_RULES * rule_words(&schema);
         ensure!(
@@ -58,6 +60,7 @@ impl Publisher {
             .map_raw(map.as_fd().as_raw_fd());
         Ok(Self {
             schema,
+            targets,
             memory: memory.context("cannot map the settings")?,
             generation: 0,
             index_map: super::map(object, "rule_index")?,
@@ -109,13 +112,17 @@ impl Publisher {
         let published = schema.settings[..schema.nr_published].iter();
         let values = published.zip(&effective.entries);
         let values = values.map(|(setting, entry)| (entry.value * setting.scale()) as u64);
-        let header = [generation, effective.rules.len() as u64];
+        let wanted = effective.rules.iter();
+        let wanted = wanted.map(|(rule, _)| (rule.matcher.to_string(), rule.latency_ns()));
+        let grants = self.targets.grant(wanted);
+        let nr_targets = grants.iter().filter(|&&grant| grant != 0).count();
+        let header = [generation, grants.len() as u64, nr_targets as u64];
         let destination = &settings[copy * settings_words(schema)..];
         store(destination, header.into_iter().chain(values));
 
         let slots = rules.chunks(rule_words(schema)).skip(copy * MAX_RULES);
-        for (slot, (rule, _)) in slots.zip(&effective.rules) {
-            store(slot, rule_values(rule));
+        for ((slot, (rule, _)), grant) in slots.zip(&effective.rules).zip(grants) {
+            store(slot, rule_values(rule, grant));
         }
     }
 }
@@ -135,16 +142,21 @@ impl Target for Publisher {
         self.generation = generation;
         // Waiting now lets the next update take effect at once. It reports a failure.
         let _ = self.wait_for_readers();
+        self.targets.sweep();
         Ok(())
+    }
+
+    fn wakeups(&self) -> ByRule {
+        self.targets.total().unwrap_or_default()
     }
 }
 
 fn settings_words(schema: &Schema) -> usize {
-    2 + schema.nr_published
+    3 + schema.nr_published
 }
 
 fn rule_words(schema: &Schema) -> usize {
-    1 + schema.policy.rule_keys.len()
+    2 + schema.policy.all_rule_keys().len()
 }
 
 fn store(destination: &[AtomicU64], values: impl Iterator<Item = u64>) {
@@ -154,12 +166,14 @@ fn store(destination: &[AtomicU64], values: impl Iterator<Item = u64>) {
 }
 
 /// `struct rule_values`
-fn rule_values(rule: &Rule) -> impl Iterator<Item = u64> {
+fn rule_values(rule: &Rule, grant: u32) -> impl Iterator<Item = u64> {
     let bits = rule.values.iter().enumerate();
     let set = bits
         .map(|(bit, value)| u64::from(value.is_some()) << bit)
         .sum();
-    std::iter::once(set).chain(rule.values.iter().map(|value| value.unwrap_or(0) as u64))
+    [set, grant.into()]
+        .into_iter()
+        .chain(rule.values.iter().map(|value| value.unwrap_or(0) as u64))
 }
 
 fn index(effective: &Effective, matches: &Matches) -> Index {

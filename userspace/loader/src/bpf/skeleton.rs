@@ -4,6 +4,7 @@
 use anyhow::{Context, Result};
 use libbpf_rs::libbpf_sys::{bpf_map__set_autoattach, bpf_object_open_opts};
 use libbpf_rs::{AsRawLibbpf, Link, Object, OpenObject};
+use scx_classics_declare::limits::MAX_TARGETS;
 use scx_utils::compat;
 
 use super::open::OpenOptions;
@@ -142,6 +143,8 @@ impl Plan {
                 }
                 "topology" | "cpu_by_rank" | "cpus" => topology.nr_cpu_ids,
                 "seats" | "seat_looks" => seats * topology.nr_online(),
+                // With room for as many again whose rules have just gone.
+                "rule_accounts" => 2 * MAX_TARGETS as u32 * topology.nr_online(),
                 "llc_masks" => topology.nr_llcs,
                 "node_masks" => topology.nr_nodes,
                 _ if name.ends_with("_by_cpu") => topology.nr_cpu_ids,

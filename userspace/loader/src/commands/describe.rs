@@ -24,7 +24,7 @@ pub fn run(schema: &Schema) -> Result<()> {
         entry["worth_tuning"] = setting.worth_tuning.into();
         entry
     });
-    let keys = schema.policy.rule_keys.iter().map(|key| {
+    let keys = schema.policy.all_rule_keys().into_iter().map(|key| {
         let mut entry = values(key.name, key.kind, key.min, key.max);
         if let Some(word) = key.word {
             entry["words"] = json!([word]);

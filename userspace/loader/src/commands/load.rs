@@ -115,15 +115,14 @@ pub fn run(program: &Program, matches: &ArgMatches) -> Result<()> {
         let carry_on = |error: &anyhow::Error| warn!("{error:#}; carrying on without it");
         let (control, statistics) = (Path::new(SOCKET), Path::new(stats::socket::SOCKET));
         let messenger = orders.messenger.clone();
-        // Their threads keep this, so that root is answered promptly however busy the host is.
+        // Its threads keep this, so that root is answered promptly however busy the host is.
         let haste = Haste::start();
-        for socket in [
-            control::service::start(control, tuner.clone(), housekeeper.clone(), messenger),
-            stats::socket::start(statistics, collector.clone()),
-        ] {
+        let control =
+            control::service::start(control, tuner.clone(), housekeeper.clone(), messenger);
+        drop(haste);
+        for socket in [control, stats::socket::start(statistics, collector.clone())] {
             sockets.extend(socket.inspect_err(carry_on));
         }
-        drop(haste);
         let _ = inherited_address
             .map_or(Ok(()), serve_metrics)
             .inspect_err(carry_on);

@@ -160,12 +160,18 @@ impl Reader<'_> {
         let mut rule = Rule::new(policy, matcher.with_context(|| self.at(key.span().start))?);
         for (key, value) in keys {
             let name = key.get_ref();
-            let is_key = policy.rule_keys.iter().any(|k| same_name(k.name, name));
+            let is_key = policy
+                .all_rule_keys()
+                .iter()
+                .any(|k| same_name(k.name, name));
             if !is_key && self.schema.find(name).is_ok() {
                 let stem = name
                     .rsplit_once(['-', '_'])
                     .map_or(&**name, |(stem, _)| stem);
-                let meant = policy.rule_keys.iter().find(|k| same_name(k.name, stem));
+                let meant = policy
+                    .all_rule_keys()
+                    .into_iter()
+                    .find(|k| same_name(k.name, stem));
                 let cure = meant.map(|k| {
                     format!(
                         "in a rule write {}, with the unit in its value, or ",

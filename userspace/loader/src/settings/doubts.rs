@@ -46,7 +46,7 @@ pub fn about_rules(
         {
             doubt(mistake);
         }
-        for (key, value) in schema.policy.rule_keys.iter().zip(&rule.values) {
+        for (key, value) in schema.policy.all_rule_keys().iter().zip(&rule.values) {
             if let Some((setting, word)) = key.needs
                 && value.is_some()
                 && host.choice(setting) != word

@@ -142,7 +142,7 @@ impl Editor<'_> {
                     continue;
                 };
                 let name_of = |name: &str| {
-                    let mut known = policy.rule_keys.iter().map(|key| key.name);
+                    let mut known = policy.all_rule_keys().into_iter().map(|key| key.name);
                     known.find(|known| same_name(known, name))
                 };
                 let [old, new] = [old, new].map(|rule| Values::from_iter(rule.pairs(policy)));

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::time::Instant;
 
 use anyhow::Result;
-use scx_classics_declare::limits::MAX_RULES;
+use scx_classics_declare::limits::{MAX_RULES, MAX_TARGETS};
 use scx_classics_declare::{Context, Kind};
 use serde::{Deserialize, Serialize};
 
@@ -293,6 +293,12 @@ impl Effective {
         if self.rules.len() > MAX_RULES {
             return Err(too_many_rules());
         }
+        let targets = self.rules.iter().filter_map(|(rule, _)| rule.latency_ns());
+        if targets.count() > MAX_TARGETS {
+            return Err(invalid(format!(
+                "{MAX_TARGETS} rules at most may set latency; cover several cgroups with one glob"
+            )));
+        }
         let view = self.view(schema, machine);
         let verdict = schema.policy.validate.map_or(Ok(()), |judge| judge(&view));
         verdict.map_err(invalid)
@@ -337,6 +343,10 @@ impl Context for View<'_> {
 
     fn kernel_has_symbol(&self, name: &str) -> bool {
         kernel::has_symbol(name)
+    }
+
+    fn threads_interrupts(&self) -> bool {
+        kernel::read("/proc/cmdline").is_some_and(|line| line.split(' ').any(|w| w == "threadirqs"))
     }
 
     fn value(&self, name: &str) -> i64 {

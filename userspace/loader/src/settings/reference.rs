@@ -65,11 +65,9 @@ pub fn files(schema: &Schema) -> Vec<Extra> {
         policy.name
     );
     config.extend(schema.settings.iter().map(example));
-    if !policy.rule_keys.is_empty() {
-        own += "\n| Rule key | Values | Meaning |\n|---|---|---|\n";
-        config += "\n#[[rule]]\n#match = \"cgroup=/system.slice/web.service\"\n";
-    }
-    for key in policy.rule_keys {
+    own += "\n| Rule key | Values | Meaning |\n|---|---|---|\n";
+    config += "\n#[[rule]]\n#match = \"cgroup=/system.slice/web.service\"\n";
+    for key in &policy.all_rule_keys() {
         let range = value::key_range(key);
         own += &format!("| `{}` | {range} | {} |\n", key.name, key.help);
         config += &format!("# {}: {range}. {}.\n", key.name, key.help);

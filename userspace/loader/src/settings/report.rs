@@ -37,6 +37,9 @@ pub struct RuleReport {
     /// How many cgroups, or for any other rule tasks, it applies to; if they were counted.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub matches: Option<usize>,
+    /// For a rule with a latency target, its statistics; if they were read.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub wakeups: Option<Value>,
 }
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
@@ -83,6 +86,7 @@ impl Report {
             values: rule.pairs(policy).map(|(k, v)| (k.into(), v)).collect(),
             source: *source,
             matches: None,
+            wakeups: None,
             cgroups: matches.by_rule.get(&index).map(|cgroups| {
                 let listed = cgroups.iter().take(MAX_LISTED_CGROUPS);
                 listed.map(|cgroup| cgroup.path.clone()).collect()
@@ -124,6 +128,17 @@ impl Report {
                 None => String::new(),
             };
             text += &format!("* rule {}  {origin}{count}\n", rule.rule);
+            if let Some(wakeups) = &rule.wakeups {
+                text += &format!(
+                    "    {:.2}% of {} wake-ups within the target, p99 {} us; missed {} over share, \
+                     {} over quota\n",
+                    wakeups["met_pct"].as_f64().unwrap_or_default(),
+                    wakeups["wait_count"],
+                    wakeups["wait_p99_us"],
+                    wakeups["missed_over_share"],
+                    wakeups["missed_over_quota"]
+                );
+            }
             match rule.cgroups.as_deref() {
                 Some([]) => text += "    matches no cgroup yet\n",
                 Some(paths) => text.extend(paths.iter().map(|path| format!("    {path:?}\n"))),

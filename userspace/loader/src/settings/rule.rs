@@ -157,7 +157,7 @@ pub struct Rule {
 impl Rule {
     /// A rule that sets nothing yet.
     pub fn new(policy: &Policy, matcher: Matcher) -> Self {
-        let values = vec![None; policy.rule_keys.len()];
+        let values = vec![None; policy.all_rule_keys().len()];
         Self { matcher, values }
     }
 
@@ -177,12 +177,12 @@ impl Rule {
     }
 
     pub fn set(&mut self, policy: &Policy, name: &str, text: &str) -> Result<()> {
-        let keys = policy.rule_keys;
+        let keys = policy.all_rule_keys();
         let Some(index) = keys.iter().position(|key| same_name(key.name, name)) else {
-            return Err(invalid(match nearest(name, keys.iter().map(|k| k.name)) {
-                Some(known) => format!("there is no rule key {name:?}; the nearest is {known}"),
-                None => "this scheduler takes no rules".to_owned(),
-            }));
+            let known = nearest(name, keys.iter().map(|k| k.name)).unwrap_or_default();
+            return Err(invalid(format!(
+                "there is no rule key {name:?}; the nearest is {known}"
+            )));
         };
         match self.values[index].replace(value::parse_key(&keys[index], text)?) {
             Some(_) => Err(invalid(format!("{} is given twice", keys[index].name))),
@@ -195,26 +195,44 @@ impl Rule {
         if self.values.iter().all(Option::is_none) {
             return Err(invalid("a rule must set at least one key"));
         }
-        if policy.cgroup_rules_only && (!self.matcher.names_cgroups() || self.matcher.takes_all()) {
+        let is_group = self.matcher.names_cgroups() && !self.matcher.takes_all();
+        if policy.cgroup_rules_only && self.sets_keys_of(policy) && !is_group {
             return Err(invalid(
                 "this scheduler configures cgroups below the root: move the tasks into one, and \
                  match it with cgroup=GLOB, unit=NAME or pod=NAMESPACE/NAME",
             ));
         }
         let value = |name: &str| {
-            let index = policy.rule_keys.iter().position(|key| key.name == name)?;
+            let index = policy
+                .all_rule_keys()
+                .iter()
+                .position(|key| key.name == name)?;
             self.values[index]
         };
         let verdict = policy.validate_rule.map_or(Ok(()), |judge| judge(&value));
         verdict.map_err(invalid)
     }
 
+    /// Whether it sets any of the policy's own keys, and not only common ones.
+    pub fn sets_keys_of(&self, policy: &Policy) -> bool {
+        (self.values[..policy.rule_keys.len()].iter()).any(Option::is_some)
+    }
+
+    /// Its latency target, which is the last key of every policy.
+    pub fn latency_ns(&self) -> Option<u64> {
+        Some((*self.values.last()?)?.unsigned_abs())
+    }
+
     /// The keys that it sets, with their values as shown.
     pub fn pairs(&self, policy: &Policy) -> impl Iterator<Item = (&'static str, Value)> {
-        let pair = |(key, value): (&RuleKey, &Option<i64>)| {
-            Some((key.name, value::show_key(key, (*value)?)))
+        let pair = |(key, value): (RuleKey, &Option<i64>)| {
+            Some((key.name, value::show_key(&key, (*value)?)))
         };
-        policy.rule_keys.iter().zip(&self.values).filter_map(pair)
+        policy
+            .all_rule_keys()
+            .into_iter()
+            .zip(&self.values)
+            .filter_map(pair)
     }
 
     /// A warning, if it lacks keys of the `old` rule that it replaces.

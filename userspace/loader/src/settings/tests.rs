@@ -185,7 +185,7 @@ fn rules_are_replaced_in_place_and_added_last() {
 fn the_rule_grammar() {
     let rule = Rule::parse(&POLICY, "COMM=kworker/0:1:Slice = 1.5MS, iso=off").unwrap();
     assert_eq!(rule.matcher.to_string(), "comm=kworker/0:1");
-    assert_eq!(rule.values, [Some(1_500_000), Some(0)]);
+    assert_eq!(rule.values, [Some(1_500_000), Some(0), None]);
     assert_eq!(layer("cgroup=//a/b*/:iso=on"), layer("cgroup=/a/b*:iso=on"));
     for (text, cause) in [
         ("comm=x", "MATCH:KEY=VALUE"),

@@ -6,6 +6,7 @@ use serde_json::{Map, Value, json};
 use super::Snapshot;
 use super::ledgers::{TABLES, Table};
 use crate::histogram::Histogram;
+use crate::latency::{self, Wakeups};
 use crate::output;
 
 /// The two histograms of a class, in the order of `Snapshot::classes`.
@@ -38,6 +39,19 @@ fn quantile_us(histogram: &Histogram, fraction: f64) -> Value {
     (histogram.quantile_ns(fraction).round() / 1000.0).into()
 }
 
+fn add_waits(fields: &mut Value, waits: &Histogram) {
+    for (ending, _, _, figure) in FIGURES {
+        fields[format!("wait_{ending}")] = figure(waits);
+    }
+}
+
+/// The figures of a rule with a latency target.
+pub fn wakeups(wakeups: &Wakeups) -> Value {
+    let mut fields = wakeups.figures();
+    add_waits(&mut fields, &wakeups.waits);
+    fields
+}
+
 /// The answer to a `stats` request.
 pub fn values(policy: &Policy, snapshot: &Snapshot) -> Value {
     let mut top = json!({
@@ -60,9 +74,11 @@ pub fn values(policy: &Policy, snapshot: &Snapshot) -> Value {
         for (figure, &value) in policy.cgroup_figures.iter().zip(&cgroup.figures) {
             fields[figure.name] = value.into();
         }
-        for (ending, _, _, figure) in FIGURES {
-            fields[format!("wait_{ending}")] = figure(&cgroup.waits);
-        }
+        add_waits(fields, &cgroup.waits);
+    }
+    top["latency"] = json!({});
+    for (rule, counted) in &snapshot.wakeups {
+        top["latency"][rule] = wakeups(counted);
     }
     for (table, rows) in TABLES.iter().zip(&snapshot.ledgers) {
         top[table.key] = json!({});
@@ -108,6 +124,12 @@ fn cgroup_fields(policy: &Policy) -> Vec<Field> {
     declared.chain(waits).collect()
 }
 
+fn latency_fields() -> Vec<Field> {
+    let own = latency::FIGURES.map(|(name, datum, help)| (name.into(), datum, help.into()));
+    let waits = class_fields().into_iter().take(FIGURES.len());
+    own.into_iter().chain(waits).collect()
+}
+
 fn table_fields(table: &Table) -> Vec<Field> {
     Vec::from(
         table
@@ -128,6 +150,11 @@ pub fn meta(policy: &Policy) -> Value {
         "desc": "Histograms by class of task; empty unless --histograms is on",
     });
     top.insert("classes".into(), classes);
+    let latency = json!({
+        "dict": { "key": "string", "datum": { "struct": "LatencyStats" } },
+        "desc": "Wake-ups by rule with a latency target",
+    });
+    top.insert("latency".into(), latency);
     for table in &TABLES {
         let datum = json!({ "key": "string", "datum": { "struct": table.structure } });
         let desc = format!("Figures for {}", table.subject);
@@ -151,6 +178,11 @@ pub fn meta(policy: &Policy) -> Value {
             "name": "ClassStats",
             "user": { "_om_prefix": "scx_class_", "_om_label": "class" },
             "fields": describe(class_fields()),
+        },
+        "LatencyStats": {
+            "name": "LatencyStats",
+            "user": { "_om_prefix": "scx_latency_", "_om_label": "rule" },
+            "fields": describe(latency_fields()),
         },
     });
     for table in &TABLES {
@@ -185,6 +217,10 @@ pub fn help(policy: &Policy) -> String {
         table(top_fields(policy)),
         output::table(&classes, 0..0),
         table(class_fields())
+    );
+    text += &format!(
+        "\nFor each rule with a latency target:\n{}",
+        table(latency_fields())
     );
     for ledger in &TABLES {
         text += &format!("\nFor {}:\n{}", ledger.subject, table(table_fields(ledger)));

@@ -10,7 +10,7 @@ pub mod socket;
 mod tests;
 
 use std::collections::BTreeMap;
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
@@ -20,6 +20,7 @@ use scx_classics_declare::{CgroupFigure, Policy};
 use crate::bpf;
 use crate::extension::{CgroupStats, Extension};
 use crate::histogram::Histogram;
+use crate::latency::{self, ByRule, Targets};
 use crate::sys::lock;
 
 /// Everything counted over some time.
@@ -34,6 +35,7 @@ pub struct Snapshot {
     pub restarts: u64,
     pub cgroups: BTreeMap<String, CgroupStats>,
     pub ledgers: ledgers::Ledgers,
+    pub wakeups: ByRule,
     figures: &'static [CgroupFigure],
 }
 
@@ -46,6 +48,7 @@ impl Snapshot {
             restarts: 0,
             cgroups: BTreeMap::new(),
             ledgers: Default::default(),
+            wakeups: ByRule::new(),
             figures: policy.cgroup_figures,
         }
     }
@@ -64,6 +67,7 @@ impl Snapshot {
             restarts: self.restarts - earlier.restarts,
             cgroups: self.cgroups_since(earlier),
             ledgers: ledgers::since(&self.ledgers, &earlier.ledgers),
+            wakeups: latency::since(&self.wakeups, &earlier.wakeups),
             figures: self.figures,
         }
     }
@@ -126,6 +130,7 @@ fn add_cpus<'a>(
 /// Totals since the process started. They carry on across a restart, which makes new maps.
 pub struct Collector {
     pub policy: Policy,
+    pub targets: Arc<Targets>,
     started: Instant,
     extension: Option<&'static dyn Extension>,
     /// What earlier maps counted, and the current ones.
@@ -136,6 +141,7 @@ impl Collector {
     pub fn new(policy: &Policy) -> Self {
         Self {
             policy: *policy,
+            targets: Arc::default(),
             started: Instant::now(),
             extension: None,
             state: Mutex::new((Snapshot::empty(policy), None)),
@@ -154,6 +160,7 @@ impl Collector {
             histograms: bpf::map(object, "histograms")?,
             ledgers: ledgers::Reader::new(bpf::map(object, "ledgers")?),
         };
+        self.targets.follow(bpf::map(object, "rule_accounts")?)?;
         let (carried, current) = &mut *lock(&self.state);
         if let Some(earlier) = current.replace(maps) {
             earlier.add_to(carried)?;
@@ -170,6 +177,7 @@ impl Collector {
             maps.add_to(&mut total)?;
             total.ledgers = maps.ledgers.read();
         }
+        total.wakeups = self.targets.total()?;
         if let Some(extension) = self.extension {
             total.cgroups = extension.statistics()?;
         }

@@ -154,17 +154,18 @@ pub fn render(stats: &Value) -> String {
     if rows.len() > 1 {
         text += &output::table(&rows, 1..heading.len());
     }
+    text += &render_rows("rule", &stats["latency"]);
     text + &["quotas", "shares", "cgroups"]
-        .map(|key| render_cgroups(&stats[key]))
+        .map(|key| render_rows("cgroup", &stats[key]))
         .concat()
 }
 
-/// A row for each cgroup: its declared figures, and two of its waits'.
-fn render_cgroups(cgroups: &Value) -> String {
+/// A row for each cgroup or rule: its own figures, and two of its waits'.
+fn render_rows(heading: &str, subjects: &Value) -> String {
     let shown =
         |name: &str| !name.starts_with("wait_") || matches!(name, "wait_p50_us" | "wait_p99_us");
     let mut rows: Vec<Vec<String>> = Vec::new();
-    for (cgroup, figures) in cgroups.as_object().into_iter().flatten() {
+    for (subject, figures) in subjects.as_object().into_iter().flatten() {
         let figures = || {
             figures
                 .as_object()
@@ -173,11 +174,11 @@ fn render_cgroups(cgroups: &Value) -> String {
                 .filter(|(name, _)| shown(name))
         };
         if rows.is_empty() {
-            rows.push(vec!["cgroup".into()]);
+            rows.push(vec![heading.into()]);
             rows[0].extend(figures().map(|(name, _)| name.clone()));
         }
         let rounded = |value: &Value| (value.as_f64().unwrap_or(0.0) * 1e3).round() / 1e3;
-        let mut row = vec![format!("  {}", cgroup.escape_debug())];
+        let mut row = vec![format!("  {}", subject.escape_debug())];
         row.extend(figures().map(|(_, value)| rounded(value).to_string()));
         rows.push(row);
     }

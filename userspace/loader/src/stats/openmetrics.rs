@@ -179,6 +179,33 @@ fn cgroups(page: &mut Page, state: &State) {
     }
 }
 
+fn latency(page: &mut Page, state: &State) {
+    let rules = &state.total.wakeups;
+    let name = "latency_target_seconds";
+    page.family(name, "gauge", "A rule's latency target");
+    for (rule, wakeups) in rules {
+        page.sample(name, &[("rule", rule)], wakeups.target_ns as f64 / 1e9);
+    }
+    let help = "Wake-ups under such a rule: within its target, or by why they were not";
+    page.family("latency_wakeups", "counter", help);
+    for (rule, wakeups) in rules {
+        for (outcome, count) in [
+            ("met", wakeups.met),
+            ("over_share", wakeups.over_share),
+            ("over_quota", wakeups.over_quota),
+            ("missed", wakeups.missed),
+        ] {
+            let labels = [("rule", rule.as_str()), ("outcome", outcome)];
+            page.sample("latency_wakeups_total", &labels, count);
+        }
+    }
+    let name = "latency_wait_seconds";
+    page.family(name, "histogram", "How long those waited for a CPU");
+    for (rule, wakeups) in rules {
+        histogram(page, name, &[("rule", rule)], BOUND_STRIDE, &wakeups.waits);
+    }
+}
+
 fn settings(page: &mut Page, state: &State) {
     let settings = || state.schema.settings.iter().zip(&state.effective.entries);
     page.family(
@@ -238,6 +265,7 @@ pub fn render(state: &State, format: Format) -> String {
     counters(&mut page, state);
     ledgers(&mut page, state);
     cgroups(&mut page, state);
+    latency(&mut page, state);
     for (index, (kind, what)) in fields::HISTOGRAMS.iter().enumerate() {
         let name = format!("{kind}_seconds");
         page.family(
