@@ -40,6 +40,8 @@ fn the_longest_patience(g: &mut Guest) -> Result<()> {
     let _bully = task().nice(-20).hog()?;
     for (crowd, limit_s) in [(20, 16.0), (1000, 16.5)] {
         let starving = task().count(crowd).nice(19).recorder()?;
+        // Its first turn does not get a recorder as far as recording.
+        sleep(secs(35));
         let window = measure(secs(50), &[&starving])?;
         expect_progress(g, &window, &starving);
         let longest = waits(&window, &starving).max_us() / 1e6;

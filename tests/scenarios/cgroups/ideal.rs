@@ -171,6 +171,7 @@ fn compare(g: &mut Guest, seed: u64) -> Result<()> {
     let error = |i: usize| 100.0 * (used[i] - due[i]).abs() / cpus as f64;
     let worst = (0..tree.len()).map(error).fold(0.0, f64::max);
     if worst > 2.0 {
+        println!("idle: {idle:.2}%");
         for (index, node) in tree.iter().enumerate() {
             println!(
                 "{index}: {node:?} used {:.2} of {:.2}",

@@ -2,10 +2,11 @@
 
 use std::ffi::CString;
 use std::fs;
-use std::io::{Read, Write};
+use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpStream;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::chown;
+use std::os::unix::net::UnixStream;
 use std::path::Path;
 
 use scx_tests::prelude::*;
@@ -378,7 +379,13 @@ fn ten_thousand_cgroups(g: &mut Guest) -> Result<()> {
     tag(&name(9999), "trusted.fdl.deadline_rr", Some("1ms"))?;
     let took = wait_until("the attribute", secs(60), || {
         sleep(ms(200));
-        Ok(listed(&fdl)?.len() == 257)
+        // Not through `get`, which with the 1% of a CPU that it has here takes a second to start.
+        let mut socket = UnixStream::connect("/run/scx-classics/control")?;
+        socket.write_all(b"{\"version\":1,\"request\":\"get\"}\n")?;
+        let mut line = String::new();
+        BufReader::new(socket).read_line(&mut line)?;
+        let answer: Value = serde_json::from_str(&line)?;
+        Ok(answer["result"]["cgroups"][256].is_object())
     })?;
     g.expect("noticing an attribute, s", took.as_secs_f64())
         .at_most(2.0);
