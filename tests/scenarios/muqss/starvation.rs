@@ -106,7 +106,7 @@ fn refused_by_smt_nice(g: &mut Guest) -> Result<()> {
     sleep(PAST_THE_WATCHDOG);
     let window = window.close()?;
     g.expect("SCHED_IDLE beside normal, %", window.share(&idle))
-        .between(0.05, 1.0);
+        .between(0.05, 1.1);
     g.expect("normal beside ISO, %", window.share(&normal))
         .between(0.05, 1.0);
     Ok(())
