@@ -53,11 +53,15 @@ static inline bool entity_is_spent(const struct entity *se, bool batch, u64 slic
 	return se->left_ns < (batch ? (s64)slice_ns : RESCHED_NS);
 }
 
-/* A task that goes to sleep renews the part of its slice that it has used. */
+/*
+ * A task that goes to sleep renews the part of its slice that it has used. It can preempt a hog,
+ * which on average is half-way through a slice, so it aims that much further ahead.
+ */
 static inline void entity_top_up(struct entity *se, u64 now, u64 slice_ns)
 {
-	se->deadline = renew_part(se->deadline, now + deadline_offset(se->nice, slice_ns),
-				  time_delta(slice_ns, se->left_ns), slice_ns);
+	se->deadline =
+		renew_part(se->deadline, now + deadline_offset(se->nice, slice_ns) + slice_ns / 2,
+			   time_delta(slice_ns, se->left_ns), slice_ns);
 	se->left_ns = slice_ns;
 }
 

@@ -37,7 +37,7 @@ proptest! {
 
     #[test]
     fn a_top_up_costs_what_was_used(nice in -20..20, now in 0..LATEST, sixths in 0..=6u64) {
-        let (mut task, later) = (fresh(nice, now), now + 60_000_000);
+        let (mut task, later) = (fresh(nice, now), now + 60_000_000 - SLICE / 2);
         task.left_ns -= (SLICE * sixths / 6) as i64;
         c::c_entity_top_up(&mut task, later, SLICE);
         prop_assert_eq!(task.left_ns, SLICE as i64);
