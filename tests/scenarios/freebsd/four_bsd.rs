@@ -2,7 +2,9 @@
 
 use scx_tests::prelude::*;
 
-use super::common::{Rivals, counter, finishing_spread, longest_wait_ms, workers_share};
+use super::common::{
+    Rivals, counter, finishing_spread, io_workers, longest_wait_ms, workers_share,
+};
 use super::{Body, Classic, Fixed, Mode, in_both_modes, in_mode, only_in};
 
 /// --max-wait-ms, and 4 rescue turns' worth of the guard's budget.
@@ -91,7 +93,7 @@ fn pinned_pair(g: &mut Guest, mode: Mode) -> Result<()> {
     g.expect("its longest wait, ms", longest_wait_ms(&window, &niced))
         .at_most(WAIT_BOUND_MS);
     g.expect("rescues", rescues)
-        .between(mode.pick(40.0, 0.0), 60.0);
+        .between(mode.pick(40.0, 0.0), mode.pick(60.0, 5.0));
     Ok(())
 }
 
@@ -181,16 +183,21 @@ fn workers(g: &mut Guest) -> Result<()> {
     Ok(())
 }
 
-/// A boost spares a worker the hog's slice after each read, though not after a kernel thread's visit.
+/// A boost matters to a worker whose own priority would not preempt the hog.
 fn sleep_boost(g: &mut Guest) -> Result<()> {
-    let boosted = workers_share(g, 19)?;
-    g.expect("a worker beside nice 19, %", boosted)
+    g.expect("a worker beside nice 19, %", workers_share(g, 19)?)
         .at_least(70.0);
     g.expect("boosts", counter(g, "sleep_boosts")?)
         .at_least(1000.0);
+    let (_hog, worker) = (task().nice(-20).hog()?, io_workers(g, 1, us(800))?);
+    let share = || {
+        sleep(secs(5));
+        anyhow::Ok(measure(secs(5), &[&worker])?.share(&worker))
+    };
+    let boosted = share()?;
     g.scheduler()?.run(&["set", "--sleep-boost", "none"])?;
-    g.expect("without them, %", workers_share(g, 19)?)
-        .between(65.0, boosted - 3.0);
+    g.expect("one beside nice -20 without them, %", share()?)
+        .at_most(boosted - 3.0);
     Ok(())
 }
 

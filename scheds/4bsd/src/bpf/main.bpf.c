@@ -42,12 +42,16 @@ static void policy_init_task(const struct settings *cfg, struct task_struct *p,
 	t->policy.inherited = t->policy.usage;
 }
 
-static __always_inline u64 new_quantum(const struct event *ev, const struct task_struct *p)
+/* Fixed: new tasks share a bucket until their usage tells them apart, so their turns are short. */
+static __always_inline u64 new_quantum(const struct event *ev, const struct task_struct *p,
+				       const struct policy_task *task)
 {
-	const struct settings *cfg = ev->cfg;
-	u64 ns = whole_ticks(cfg->slice_ns) * STAT_TICK_NS;
+	u64 ticks = whole_ticks(ev->cfg->slice_ns);
 
-	return is_classic(cfg) ? ns : jittered(as_cpu_time(cfg, p, ns), scramble(ev->now));
+	if (is_classic(ev->cfg))
+		return ticks * STAT_TICK_NS;
+	ticks = min(ticks, max(task->usage.estcpu / 8ULL, 2ULL));
+	return jittered(as_cpu_time(ev->cfg, p, ticks * STAT_TICK_NS), scramble(ev->now));
 }
 
 static __always_inline bool earns_boost(const struct settings *cfg, const struct task_struct *p,
@@ -95,7 +99,7 @@ static __noinline void wake(const struct event *ev, struct task_struct *p, struc
 		count(CTR_SLEEP_BOOSTS);
 	}
 	update_usage(ev, p, t, 0);
-	task->left_ns = task->dormancy == NEWBORN ? STAT_TICK_NS : new_quantum(ev, p);
+	task->left_ns = task->dormancy == NEWBORN ? STAT_TICK_NS : new_quantum(ev, p, task);
 	if (!is_classic(ev->cfg))
 		favour_light_task(ev, p, t);
 	task->burst_ns = 0;
@@ -196,12 +200,7 @@ static __noinline u64 requeue_key(const struct event *ev, struct task_struct *p,
 	struct policy_task *task = &t->policy;
 
 	if (task->left_ns < MIN_SLICE_NS) {
-		task->left_ns = new_quantum(ev, p);
-		/* New tasks share a bucket until their usage tells them apart, so their turns are
-		 * short. */
-		if (!is_classic(ev->cfg))
-			task->left_ns =
-				min(task->left_ns, max(task->usage.estcpu / 2, 1U) * STAT_TICK_NS);
+		task->left_ns = new_quantum(ev, p, task);
 		task->boost = 0;
 		task->pri = priority_at(ev->cfg, p, task->usage.estcpu);
 		contest->to_tail = true;
@@ -306,13 +305,12 @@ static void policy_stop(const struct event *ev, struct task_struct *p, struct ta
 		bequeath(p, t, as_cpu_time(ev->cfg, p, legacy_ns(ev, &t->policy)));
 }
 
-/* Fixed: a light task that a boosted one has displaced does not wait out that one's whole quantum.
+/* Fixed: a better task that was displaced, or has spent a short turn, does not wait out a quantum.
  */
 static bool policy_tick(const struct event *ev, struct task_struct *p, struct task_state *t)
 {
-	return !is_classic(ev->cfg) && (ev->cpu->contended || nr_waiting(ev->cpu, ev->rq)) &&
-	       fifo_of(first_key(shard_queue(ev->cpu))) + bucket_of(LIGHT_SLEEP_LEVELS) <=
-		       bucket_of(t->policy.pri);
+	return !is_classic(ev->cfg) &&
+	       fifo_of(first_key(shard_queue(ev->cpu))) < bucket_of(t->policy.pri);
 }
 
 static bool policy_yield(const struct event *ev, struct task_struct *p, struct task_state *t,
