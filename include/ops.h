@@ -32,7 +32,7 @@ s32 BPF_STRUCT_OPS(classic_select_cpu, struct task_struct *p, s32 prev_cpu, u64 
 	t->wake_flags = wake_flags;
 	cpu = policy_select_cpu(&ev, p, t);
 	if (likely(cpu >= 0 && cpu < nr_cpu_ids))
-		return latency_select_cpu(&ev, p, t, cgroups_select_cpu(&ev, p, t, cpu));
+		return cgroups_select_cpu(&ev, p, t, latency_select_cpu(&ev, p, t, cpu));
 	count(CTR_FALLBACK_AFFINITY);
 	return prev_cpu;
 }
@@ -217,6 +217,7 @@ void BPF_STRUCT_OPS(classic_stopping, struct task_struct *p, bool runnable)
 		/* With slice left it would wait in the local queue, where no CPU can take it. */
 		scx_bpf_task_set_slice(p, 0);
 		ev.cpu->stop_cause = STOP_DISPLACED;
+		latency_displaced(&ev);
 		/* Kernels that cannot do this here do it in cpu_release. */
 		if (ev.rq->scx.local_dsq.nr)
 			scx_bpf_reenqueue_local_from_anywhere();

@@ -116,6 +116,7 @@ struct latency_task {
 
 /* All (p). */
 struct latency_cpu {
-	u32 running_ns; /* the target of the running task, if that runs out of turn; or 0 */
-	bool queued;	/* its express queue may have tasks */
+	u64 displaced_at; /* when a higher class last took it */
+	u32 running_ns;	  /* the target of the running task, if that runs out of turn; or 0 */
+	bool queued;	  /* its express queue may have tasks */
 };

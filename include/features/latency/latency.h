@@ -18,6 +18,9 @@
 /* The most CPU time that one wake-up gets out of turn. */
 #define MAX_EXPRESS_NS (4 * MSEC)
 
+/* A real-time task that has taken a CPU this recently is expected back. */
+#define DISPLACED_LATELY_NS (2 * MSEC)
+
 /* How many other CPUs a wake-up looks at. */
 #define MAX_EXPRESS_PEERS 8
 
@@ -40,14 +43,15 @@ rule_with_target(const struct settings *cfg, struct task_struct *p, struct task_
 }
 
 /* What keeps a wakee with @target_ns from having CPU @id at once; 0 if nothing does. */
-__noinline int obstacles_on(s32 id, u32 target_ns)
+__noinline int obstacles_on(s32 id, u32 target_ns, u64 now)
 {
 	const struct cpu_state *cpu = cpu_state(id);
 
 	if (!cpu || !cpu->rq_address || cpu_is_lost(runqueue_at(cpu->rq_address)))
 		return 4;
 	if (!READ_ONCE(cpu->protected))
-		return READ_ONCE(cpu->latency.queued);
+		return READ_ONCE(cpu->latency.queued) ||
+		       time_delta(now, READ_ONCE(cpu->latency.displaced_at)) < DISPLACED_LATELY_NS;
 	/* A rescue has no target, and is never cut short. */
 	if (!READ_ONCE(cpu->latency.running_ns))
 		return 3;
@@ -55,18 +59,26 @@ __noinline int obstacles_on(s32 id, u32 target_ns)
 }
 
 __noinline s32 clearest_cpu(struct task_struct *p __arg_trusted, struct task_state *t __arg_nonnull,
-			    s32 id)
+			    s32 id, s32 last, u64 now)
 {
 	const struct rule_values *rule = rule_with_target(settings(), p, t);
-	const struct cpu_topology *topo = topology_of(id);
+	const struct rq *rq = cpu_runqueue(id);
+	const struct cpu_topology *topo;
 	int least;
 
-	if (!rule || !topo)
+	if (!rule || !rq || !rq->nr_running)
 		return id;
-	least = obstacles_on(id, rule->latency_ns);
+	/* It preempts whatever runs, so the policy's choice among busy CPUs only costs it its
+	 * cache. */
+	if (!t->forked && is_allowed(p, last))
+		id = last;
+	topo = topology_of(id);
+	if (!topo)
+		return id;
+	least = obstacles_on(id, rule->latency_ns, now);
 	for (u32 i = 0; least && i < min(nr_online_cpus - 1, MAX_EXPRESS_PEERS); i++) {
 		s32 other = nearest_cpu(topo, i);
-		int obstacles = obstacles_on(other, rule->latency_ns);
+		int obstacles = obstacles_on(other, rule->latency_ns, now);
 
 		if (obstacles < least && is_allowed(p, other)) {
 			least = obstacles;
@@ -80,7 +92,7 @@ __noinline s32 clearest_cpu(struct task_struct *p __arg_trusted, struct task_sta
 static __always_inline s32 latency_select_cpu(const struct event *ev, struct task_struct *p,
 					      struct task_state *t, s32 id)
 {
-	return unlikely(ev->cfg->nr_targets) ? clearest_cpu(p, t, id) : id;
+	return unlikely(ev->cfg->nr_targets) ? clearest_cpu(p, t, id, ev->cpu->id, ev->now) : id;
 }
 
 /* Follow @p's rule as it is queued, @waking or not. Returns whether that has a target. */
@@ -287,6 +299,12 @@ static __always_inline void latency_charge(const struct event *ev, struct task_s
 {
 	if (unlikely(t->latency.tracked))
 		charge_express(p, ev->now, stops);
+}
+
+/* A task of a higher class takes ev->cpu. */
+static __always_inline void latency_displaced(const struct event *ev)
+{
+	WRITE_ONCE(ev->cpu->latency.displaced_at, ev->now);
 }
 
 /* @p is no longer runnable. */

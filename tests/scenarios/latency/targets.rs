@@ -122,7 +122,7 @@ impl Host {
                 }
             })
         })?;
-        sleep(ms(100));
+        sleep(ms(50));
         Ok((measure(length, &[&client, &self.server])?, client))
     }
 
@@ -141,8 +141,8 @@ impl Host {
     fn p99_us(&self, g: &Guest, gap: Duration) -> Result<f64> {
         let member = || task().cgroup(&self.batch);
         let _batch = [member().count(8).hog()?, hackbench(member(), "1000000")?];
-        sleep(ms(200));
-        let (window, client) = self.load(gap, secs(1))?;
+        sleep(ms(100));
+        let (window, client) = self.load(gap, ms(500))?;
         let times = window.samples(&client);
         g.expect("a request's p50, us", times.p50_us()).report();
         g.expect("Redis, % of a CPU", window.share(&self.server))
