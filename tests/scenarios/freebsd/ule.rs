@@ -162,6 +162,8 @@ fn starved_classes(g: &mut Guest, mode: Mode) -> Result<()> {
     let _flood = task().count(8).nice(-20).duty_cycle(ms(2), ms(8))?;
     // Within the 1.4% that nice 19 is due. Past that it would wait as a batch task.
     let worse = task().nice(19).duty_cycle(us(500), ms(50))?;
+    // Starting up took it past that.
+    sleep(secs(2));
     let window = measure(secs(45), &[&idle, &worse])?;
     g.expect(
         "SCHED_IDLE's longest wait, ms",

@@ -43,7 +43,7 @@ fn hogs_rate(sleeper: &[Task]) -> Result<(f64, Measurement)> {
 
 fn hackbenchs_rate(sleeper: &[Task]) -> Result<(f64, Measurement)> {
     let window = Window::open(&[sleeper])?;
-    hackbench(task(), "200")?.wait()?;
+    hackbench(task(), "2000")?.wait()?;
     let window = window.close()?;
     Ok((window.per_second(1), window))
 }

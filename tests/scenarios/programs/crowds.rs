@@ -59,7 +59,7 @@ pub fn one_too_many() -> Vec<Row> {
 
 /// interbench's Audio under Compile.
 pub fn audio() -> Vec<Row> {
-    Vec::from([0, 200, 500].map(|age| {
+    Vec::from([200, 500].map(|age| {
         let label = format!("% of Audio's deadlines missed, from {age} ms into Compile");
         row(
             label,
