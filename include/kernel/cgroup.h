@@ -112,6 +112,16 @@ struct uclamp_range {
 	u32 most;
 };
 
+/* Each bound has its value in the low bits of a word. BPF_CORE_READ_BITFIELD is far more to verify.
+ */
+static __always_inline struct uclamp_range read_uclamp(const struct uclamp_se___bounds *bounds)
+{
+	u32 words[2];
+
+	bpf_probe_read_kernel(words, sizeof(words), bounds);
+	return (struct uclamp_range){words[0] & 0x7ff, words[1] & 0x7ff};
+}
+
 /* @task's uclamp, within its group's. The kernel's own copy is valid only once uclamp is in use. */
 static __always_inline struct uclamp_range uclamp_of(const struct task_struct *task)
 {
@@ -121,11 +131,9 @@ static __always_inline struct uclamp_range uclamp_of(const struct task_struct *t
 	struct uclamp_range own = {0, 1024}, group = own;
 
 	if (bpf_core_field_exists(asked->uclamp_req))
-		own = (struct uclamp_range){BPF_CORE_READ_BITFIELD(asked, uclamp_req[0].value),
-					    BPF_CORE_READ_BITFIELD(asked, uclamp_req[1].value)};
+		own = read_uclamp(asked->uclamp_req);
 	if (bpf_core_field_exists(granted->uclamp) && tg->parent && !is_autogroup(tg))
-		group = (struct uclamp_range){BPF_CORE_READ_BITFIELD(granted, uclamp[0].value),
-					      BPF_CORE_READ_BITFIELD(granted, uclamp[1].value)};
+		group = read_uclamp(granted->uclamp);
 	return (struct uclamp_range){clamp(own.least, group.least, group.most),
 				     clamp(own.most, group.least, group.most)};
 }

@@ -235,10 +235,17 @@ __noinline int find_starving(s32 id, u64 now, struct waiter *waiter __arg_nonnul
 		guard->passed.address = 0;
 		guard->passed_idle.address = 0;
 	}
-	next = min(next, time_to_oldest(&ev, SEEK_QUEUED, &guard->passed, waiter));
-	if (next && waiter->trickles)
-		next = min(next, time_to_oldest(&ev, SEEK_QUEUED | SEEK_NO_TRICKLE,
-						&guard->passed_idle, waiter));
+	/* A task that only trickles must hide no other. One call, since each is more to verify. */
+	*waiter = (struct waiter){};
+	bpf_repeat(2) {
+		bool again = waiter->trickles;
+
+		next = min(next,
+			   time_to_oldest(&ev, SEEK_QUEUED | (again ? SEEK_NO_TRICKLE : 0),
+					  again ? &guard->passed_idle : &guard->passed, waiter));
+		if (!next || !waiter->trickles)
+			break;
+	}
 	if (!next || find_stranded(id, now, waiter))
 		return true;
 	guard->due_at = now + next;

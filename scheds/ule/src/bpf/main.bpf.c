@@ -184,7 +184,7 @@ static bool policy_yield(const struct event *ev, struct task_struct *p, struct t
 {
 	bool classic = is_classic(ev->cfg);
 
-	if (to || !(nr_waiting(ev->cpu, ev->rq) || (!classic && work_in_sight(ev->cpu->id))))
+	if (to || !(nr_waiting(ev->cpu, ev->rq) || (!classic && nr_online_cpus > 1)))
 		return false;
 	if (classic)
 		t->policy.used_ns = SPENT_NS;
