@@ -203,7 +203,12 @@ fn check_carry_over(claim: &mut Claim, evidence: &Evidence, effect: &Effect) {
         next.interval(effect.alpha / 10.0),
         scale.percent(next.value),
     );
-    if lingers.low * lingers.high > 0.0 && lingering_pct.abs() >= evidence.fleet.plan().margin_pct {
+    let proven =
+        lingers.low * lingers.high > 0.0 && lingering_pct.abs() >= evidence.fleet.plan().margin_pct;
+    // Carry-over that is a small part of the effect cannot be its cause, and is allowed for below.
+    let least = own.interval(effect.alpha);
+    let dwarfed = least.low.max(-least.high) > 4.0 * lingers.high.max(-lingers.low);
+    if proven && !dwarfed {
         claim.allow(alone);
         claim.allow_harm(f64::INFINITY);
         return claim.doubts.push(Kind::CarryOver.because(format!(

@@ -312,6 +312,18 @@ fn carry_over_is_no_gain() {
 }
 
 #[test]
+fn slight_carry_over_does_not_hide_a_large_gain() {
+    for (factor, lingering) in [(0.005, 1.2), (0.5, 1.05), (0.5, 0.95)] {
+        let mut gain = trap(Better::Lower, |m| {
+            m.reads(m.with(factor) * if m.after_b { lingering } else { 1.0 })
+        });
+        gain.noise = 0.01;
+        let what = format!("B gives {factor} of A, and {lingering} in the next period");
+        assert!(gain.gets(&what, Verdict::Better) >= 95.0);
+    }
+}
+
+#[test]
 fn rare_harm_is_neither_equivalent_nor_better() {
     let mut rare = trap(Better::Lower, |m| {
         let factor = if m.b_by_chance(0.1) { 1.3 } else { 1.0 };
