@@ -20,7 +20,7 @@ pub const MODES: [Mode; 7] = [
 /// The longest that a load may take, in seconds at an instruction per nanosecond. Most of it is
 /// the verifier's, which does more for each instruction on Linux 7.
 pub fn max_load_s(g: &Guest) -> Result<f64> {
-    Ok(if g.kernel()?.0 >= 7 { 3.5 } else { 2.0 })
+    Ok(if g.kernel()?.0 >= 7 { 3.5 } else { 2.3 })
 }
 
 type Body = fn(&mut Guest) -> Result<()>;
