@@ -21,7 +21,7 @@
 	DEB_NEEDS=(dpkg-dev:dpkg-shlibdeps)
 	RPM_NEEDS=(rpm:rpmbuild)
 	IMAGE_NEEDS=(umoci:umoci)
-	PROGRAM_NEEDS=(postgresql:pg_ctlcluster)
+	PROGRAM_NEEDS=(postgresql:pg_ctlcluster nginx:nginx wrk:wrk tcc:tcc)
 	ARM64_NEEDS=(gcc-aarch64-linux-gnu:aarch64-linux-gnu-gcc libc6-dev-arm64-cross:/usr/aarch64-linux-gnu/lib/libc.so
 		qemu-system-arm:qemu-system-aarch64 cpio:cpio xz-utils:xz)
 	PEER_NEEDS=(libseccomp-dev:seccomp.h protobuf-compiler:protoc)
@@ -66,7 +66,7 @@ ensure_packages() {
 	packages=("${packages[@]/-N/-$llvm}")
 	step "Installing ${packages[*]}"
 	# Debian starts a package's service on installation, and nobody asked for a server.
-	for need in prometheus postgresql; do
+	for need in prometheus postgresql nginx; do
 		[[ " ${packages[*]} " == *" $need "* && -d /run/systemd/system ]] || continue
 		quietly as_root systemctl mask "$need.service"
 		step "$need.service is masked, so that it does not start; \`systemctl unmask $need\` undoes that"

@@ -24,6 +24,7 @@ mod probe;
 pub mod results;
 mod runs;
 mod samples;
+pub mod suite;
 mod sys;
 mod tasks;
 mod threads;

@@ -7,8 +7,8 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::{CommandFactory, Parser};
-use scx_bench::experiments;
 use scx_bench::results::Results;
+use scx_bench::{experiments, suite};
 
 use cli::{Cli, plot, run, table};
 
@@ -24,7 +24,9 @@ fn execute(cli: Cli) -> Result<()> {
     match cli {
         Cli::List => {
             let line = |e: &experiments::Experiment| format!("{:<20}{}\n", e.name, e.about);
-            print(&String::from_iter(experiments::ALL.iter().map(line)))
+            let programs = suite::PROGRAMS.map(|(program, _)| program).join(", ");
+            let suite = format!("{:<20}All of {programs}\n", experiments::SUITE);
+            print(&(String::from_iter(experiments::ALL.iter().map(line)) + &suite))
         }
         Cli::Run(args) => {
             let (results, outcome) = run::run(&args)?;

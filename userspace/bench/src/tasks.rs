@@ -114,6 +114,12 @@ impl Tasks {
             let group = unsafe { libc::getpgid(pid) };
             self.iter().any(|task| task.pid == group)
         };
+        self.check_running()?;
+        Ok(pids.filter(is_ours).map(process_cpu).sum())
+    }
+
+    /// Fails if one of them has ended.
+    pub fn check_running(&self) -> Result<()> {
         for task in self.iter() {
             ensure!(
                 !task.ended(WaitPidFlag::WNOHANG)?,
@@ -121,7 +127,7 @@ impl Tasks {
                 task.pid
             );
         }
-        Ok(pids.filter(is_ours).map(process_cpu).sum())
+        Ok(())
     }
 
     /// Sends a signal to each, and to its descendants.

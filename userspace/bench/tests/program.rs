@@ -2,7 +2,9 @@
 
 use std::process::Command;
 
+use scx_bench::experiments::named;
 use scx_bench::results::Results;
+use scx_classics_host::SchedExt;
 
 const STORED: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/format-1.json");
 
@@ -61,6 +63,62 @@ fn stored_results_open_and_their_text_stays_text() {
 }
 
 #[test]
+fn schedulers_take_turns_in_rounds() {
+    if SchedExt::read().attached().is_some() {
+        return eprintln!("skipped: --scheduler needs a host under the kernel's scheduler");
+    }
+    // Three spellings of the kernel's scheduler, so that none is loaded.
+    let [a, b, c] = ["kernel", "'kernel'", "\"kernel\""];
+    let mut args = vec!["run", "switch", "--length-pct", "1", "--repeats", "3"];
+    args.extend([a, b, c].into_iter().flat_map(|line| ["--scheduler", line]));
+    let (status, printed) = scx_bench(&args);
+    let steps = printed
+        .lines()
+        .filter_map(|line| line.split_once("/9] ")?.1.strip_suffix(": switch"));
+    assert_eq!(
+        (status, Vec::from_iter(steps)),
+        (0, vec![a, b, c, c, b, a, a, b, c]),
+        "{printed}"
+    );
+}
+
+#[test]
+fn the_suite_is_shown_against_the_kernel() {
+    let mut results = Results::read(STORED.as_ref()).unwrap();
+    for (scheduler, experiment, figure, value) in [
+        ("kernel", "hackbench", "time, ms", 100.0),
+        ("kernel", "redis", "requests/s", 10.0),
+        ("kernel", "redis", "p99 at half load, us", 400.0),
+        ("whole", "hackbench", "time, ms", 50.0),
+        ("whole", "redis", "requests/s", 80.0),
+        ("whole", "redis", "p99 at half load, us", 100.0),
+        ("cut short", "hackbench", "time, ms", 200.0),
+    ] {
+        results.add(scheduler, experiment, figure, value);
+    }
+    let file = tempfile::NamedTempFile::new().unwrap();
+    serde_json::to_writer(&file, &results).unwrap();
+    let (_, table) = scx_bench(&["report", "--markdown", file.path().to_str().unwrap()]);
+    let ending = "\
+| **speed, times the kernel's** |
+| hackbench | 1.00 | - | 2.00 | 0.50 |
+| redis | 1.00 | - | 8.00 | - |
+| geometric mean | 1.00 | - | 4.00 | - |
+| **p99 at half load, times the kernel's** |
+| redis | 1.00 | - | 0.25 | - |
+";
+    assert!(table.ends_with(ending), "{table}");
+}
+
+#[test]
+fn a_whole_name_chooses_one_experiment() {
+    let chosen = |word| Vec::from_iter(named(word).iter().map(|experiment| experiment.name));
+    assert_eq!(chosen("hackbench"), ["hackbench"]);
+    assert_eq!(chosen("hack"), ["hackbench", "hackbench-threads"]);
+    assert_eq!(chosen("suite").len(), scx_bench::suite::PROGRAMS.len());
+}
+
+#[test]
 fn bad_input_is_refused_with_its_cure() {
     let manifest = concat!(env!("CARGO_MANIFEST_DIR"), "/Cargo.toml");
     for (args, status, cure) in [
@@ -73,6 +131,11 @@ fn bad_input_is_refused_with_its_cure() {
             "install it",
         ),
         (&["run", "switch", "--scheduler", "a 'b"], 1, "quote"),
+        (
+            &["run", "switch", "--scheduler", "tuned slice=1"],
+            1,
+            "base_slice_ns",
+        ),
         (&["run", "make"], 1, "--sources"),
         (&["report", manifest], 1, "run --json"),
         (&["report", "--plot", "x", STORED], 1, "write one as"),

@@ -4,6 +4,7 @@ pub mod plot;
 pub mod run;
 mod scheduler;
 pub mod table;
+mod tuned;
 
 use std::path::PathBuf;
 
@@ -33,13 +34,13 @@ pub enum Cli {
 
 #[derive(Args)]
 pub struct RunArgs {
-    /// An experiment, or the start of several names [default: all that can run here]
+    /// An experiment, `suite`, or the start of several names [default: all that can run here]
     #[arg(value_name = "EXPERIMENT", value_parser = known_prefix)]
     pub experiments: Vec<String>,
-    /// `kernel`, or the command line of any sched_ext scheduler; may be repeated [default: whichever is running]
+    /// `kernel`, `tuned [SETTING...]` for the same with other settings, or the command line of any sched_ext scheduler; may be repeated [default: whichever is running]
     #[arg(long = "scheduler", value_name = "COMMAND")]
     pub schedulers: Vec<String>,
-    /// How often to run each experiment
+    /// How many rounds to run, each with every experiment under every scheduler
     #[arg(long, value_name = "N", default_value_t = 3, value_parser = value_parser!(u32).range(1..=1000))]
     pub repeats: u32,
     /// Shorten or lengthen the experiments
@@ -48,10 +49,10 @@ pub struct RunArgs {
     /// Also write the results to this file, which must not exist
     #[arg(long, value_name = "FILE")]
     pub json: Option<PathBuf>,
-    /// C files for the `make` experiment
+    /// C files for the experiments that run make
     #[arg(long, value_name = "DIR")]
     pub sources: Option<PathBuf>,
-    /// Where to keep scratch files, up to 128 MiB
+    /// Where to keep scratch files, a few hundred MiB at most
     #[arg(long, value_name = "DIR", default_value = "/var/tmp")]
     pub scratch: PathBuf,
     /// A null_blk device for interbench's loads, in place of a scratch file
@@ -60,9 +61,7 @@ pub struct RunArgs {
 }
 
 fn known_prefix(text: &str) -> Result<String, &'static str> {
-    let known = experiments::ALL
-        .iter()
-        .any(|experiment| experiment.name.starts_with(text));
+    let known = !experiments::named(text).is_empty();
     known
         .then(|| text.into())
         .ok_or("no such experiment; `scx_bench list` names them")

@@ -10,7 +10,7 @@ use scx_bench::results::{FORMAT, Results};
 use scx_bench::{Policy, read, task};
 
 use super::RunArgs;
-use super::scheduler::{self, Attachment, KERNEL, Scheduler};
+use super::scheduler::{self, Attachment, Choice, KERNEL, Scheduler};
 
 static INTERRUPTED: AtomicBool = AtomicBool::new(false);
 
@@ -46,7 +46,9 @@ fn obstacle(experiment: &Experiment, args: &RunArgs) -> Option<String> {
         return Some(format!("install {program}"));
     }
     match experiment.name {
-        "make" if args.sources.is_none() => Some("name a folder of C files with --sources".into()),
+        "make" | "redis-make" if args.sources.is_none() => {
+            Some("name a folder of C files with --sources".into())
+        }
         "deadlines" | "cyclictest" if !is_root => Some("run it as root".into()),
         _ => None,
     }
@@ -58,7 +60,8 @@ fn choose(args: &RunArgs) -> Result<Vec<&'static Experiment>> {
         let named = args
             .experiments
             .iter()
-            .any(|prefix| experiment.name.starts_with(prefix));
+            .flat_map(|word| experiments::named(word))
+            .any(|named| named.name == experiment.name);
         match obstacle(experiment, args) {
             _ if !named && !args.experiments.is_empty() => {}
             None => chosen.push(experiment),
@@ -72,6 +75,16 @@ fn choose(args: &RunArgs) -> Result<Vec<&'static Experiment>> {
     Ok(chosen)
 }
 
+/// Whose turn it is, through all rounds. Every other round runs backwards: a steady drift then
+/// weighs on all alike, and the scheduler at the turn stays loaded.
+fn turns(schedulers: usize, rounds: u32) -> Vec<usize> {
+    let there_and_back = (0..schedulers).chain((0..schedulers).rev());
+    there_and_back
+        .cycle()
+        .take(schedulers * rounds as usize)
+        .collect()
+}
+
 /// Returns what was measured, and why that is not all, if it is not. Errors that could be foreseen
 /// come before anything runs.
 pub fn run(args: &RunArgs) -> Result<(Results, Result<()>)> {
@@ -82,7 +95,9 @@ pub fn run(args: &RunArgs) -> Result<(Results, Result<()>)> {
         .map(|line| Ok((line.clone(), scheduler::parse(line)?)))
         .collect::<Result<Vec<_>>>()?;
     match Attachment::now().ops {
-        running if lines.is_empty() => lines.push((running.unwrap_or(KERNEL.into()), None)),
+        running if lines.is_empty() => {
+            lines.push((running.unwrap_or(KERNEL.into()), Choice::Present))
+        }
         Some(running) => {
             bail!("{running} is running; stop it first, or leave out --scheduler to measure it")
         }
@@ -120,9 +135,12 @@ pub fn run(args: &RunArgs) -> Result<(Results, Result<()>)> {
         );
     }
     let (total, mut done) = (lines.len() * chosen.len() * args.repeats as usize, 0);
-    let outcome = lines.into_iter().try_for_each(|(line, command)| {
-        let mut scheduler = Scheduler::start(command).with_context(|| format!("loading {line}"))?;
-        for experiment in (0..args.repeats).flat_map(|_| &chosen) {
+    let turns = turns(lines.len(), args.repeats);
+    let outcome = turns.chunk_by(usize::eq).try_for_each(|stint| {
+        let (line, choice) = &lines[stint[0]];
+        ensure!(!INTERRUPTED.load(Ordering::Relaxed), "interrupted");
+        let mut scheduler = Scheduler::start(choice).with_context(|| format!("loading {line}"))?;
+        for experiment in stint.iter().flat_map(|_| &chosen) {
             ensure!(!INTERRUPTED.load(Ordering::Relaxed), "interrupted");
             done += 1;
             progress(&format!("[{done}/{total}] {line}: {}", experiment.name));
@@ -131,7 +149,7 @@ pub fn run(args: &RunArgs) -> Result<(Results, Result<()>)> {
             for (figure, value) in
                 figures.with_context(|| format!("{} under {line}", experiment.name))?
             {
-                results.add(&line, experiment.name, &figure, value);
+                results.add(line, experiment.name, &figure, value);
             }
         }
         Ok(())

@@ -3,14 +3,16 @@
 use std::fs::File;
 use std::io::{Read, Seek};
 use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 
 use anyhow::{Context, Result, bail, ensure};
 use scx_bench::experiments::find_program;
+pub use scx_bench::suite::KERNEL;
 use scx_bench::{secs, wait_until};
 use scx_classics_host::SchedExt;
 
-pub const KERNEL: &str = "kernel";
+use super::tuned::{self, Setting, TUNED, Tuning};
 
 /// Long enough for the verifier under emulation.
 const PATIENCE: std::time::Duration = secs(1200);
@@ -32,40 +34,64 @@ impl Attachment {
     }
 }
 
-/// The command that `line` stands for; `None` for the kernel's scheduler.
-pub fn parse(line: &str) -> Result<Option<Command>> {
-    if line == KERNEL {
-        return Ok(None);
-    }
+/// What a `--scheduler` stands for.
+pub enum Choice {
+    /// Whichever is running, which may be the kernel's.
+    Present,
+    Tuned(Vec<Setting>),
+    Program(PathBuf, Vec<String>),
+}
+
+pub fn parse(line: &str) -> Result<Choice> {
     let words = shlex::split(line).with_context(|| format!("a quote is not closed in {line:?}"))?;
     let (name, args) = words
         .split_first()
         .context("a scheduler's command line is empty")?;
-    let program = find_program(name)
-        .with_context(|| format!("there is no program {name:?}; install it, or give its path"))?;
-    let mut command = Command::new(program);
-    command.args(args);
-    Ok(Some(command))
+    match name.as_str() {
+        KERNEL if args.is_empty() => Ok(Choice::Present),
+        TUNED => {
+            let settings = tuned::parse(args)?;
+            settings
+                .iter()
+                .try_for_each(|setting| setting.inverse().map(drop))?;
+            Ok(Choice::Tuned(settings))
+        }
+        _ => {
+            let program = find_program(name).with_context(|| {
+                format!("there is no program {name:?}; install it, or give its path")
+            })?;
+            Ok(Choice::Program(program, args.into()))
+        }
+    }
 }
 
 /// Dropping this unloads the scheduler, if we loaded it.
 pub struct Scheduler {
     loader: Option<(Child, File)>,
     attachment: Attachment,
+    tuning: Option<Tuning>,
 }
 
 impl Scheduler {
-    /// Runs `command` until it has attached. Without one, takes whichever scheduler is running.
-    pub fn start(command: Option<Command>) -> Result<Self> {
+    /// Returns once it is in force.
+    pub fn start(choice: &Choice) -> Result<Self> {
         let mut scheduler = Self {
             loader: None,
             attachment: Attachment::now(),
+            tuning: None,
         };
-        let Some(mut command) = command else {
-            return Ok(scheduler);
+        let (program, args) = match choice {
+            Choice::Present => return Ok(scheduler),
+            Choice::Tuned(settings) => {
+                scheduler.tuning = Some(Tuning::apply(settings)?);
+                return Ok(scheduler);
+            }
+            Choice::Program(program, args) => (program, args),
         };
+        let mut command = Command::new(program);
         let log = tempfile::tempfile()?;
         command
+            .args(args)
             .stdin(Stdio::null())
             .stdout(log.try_clone()?)
             .stderr(log.try_clone()?)

@@ -1,6 +1,7 @@
 //! Results as tables: a row for each figure and a column for each scheduler.
 
 use scx_bench::results::Results;
+use scx_bench::suite::{self, KERNEL};
 
 /// Three significant digits, or all before the point, in groups of three.
 pub fn number(value: f64) -> String {
@@ -54,6 +55,45 @@ fn rows(results: &Results) -> Vec<Vec<String>> {
                 .map(|line| cell(results.summary(line, experiment, figure)));
             rows.push(Vec::from_iter([printable(figure)].into_iter().chain(cells)));
         }
+    }
+    if schedulers.len() > 1 {
+        rows.extend(ratios(
+            results,
+            &schedulers,
+            &format!("speed, times the {KERNEL}'s"),
+            suite::speeds,
+        ));
+        rows.extend(ratios(
+            results,
+            &schedulers,
+            &format!("p99 at half load, times the {KERNEL}'s"),
+            suite::tails,
+        ));
+    }
+    rows
+}
+
+type Ratios = fn(&Results, &str) -> Vec<(&'static str, f64)>;
+
+/// A row for each of the suite's programs that ran under the kernel's scheduler, and their mean.
+fn ratios(results: &Results, schedulers: &[&String], title: &str, of: Ratios) -> Vec<Vec<String>> {
+    let columns = Vec::from_iter(schedulers.iter().map(|line| of(results, line)));
+    let row = |label: &str, value: &dyn Fn(&[(&str, f64)]) -> f64| {
+        let cell = |column: &Vec<_>| match value(column) {
+            ratio if ratio.is_finite() => number(ratio),
+            _ => "-".into(),
+        };
+        Vec::from_iter([label.into()].into_iter().chain(columns.iter().map(cell)))
+    };
+    let programs = columns[0].iter().enumerate();
+    let mut rows = Vec::from_iter(
+        programs.map(|(index, (program, _))| row(program, &|column| column[index].1)),
+    );
+    if rows.len() > 1 {
+        rows.push(row("geometric mean", &suite::geometric_mean));
+    }
+    if !rows.is_empty() {
+        rows.insert(0, vec![title.into()]);
     }
     rows
 }

@@ -7,7 +7,8 @@ mod latency;
 mod programs;
 mod shares;
 
-use std::cell::OnceCell;
+use std::cell::{OnceCell, RefCell};
+use std::collections::HashMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -15,7 +16,9 @@ use anyhow::Result;
 
 pub use latency::{DeadlineGroups, deadline_groups};
 
-use crate::{Builder, Measurement, Task, allowed_cpus, task};
+use programs::{make, nginx, postgres, redis, stress};
+
+use crate::{Builder, Measurement, Task, allowed_cpus, suite, task};
 
 /// Measured values, each with a label that ends in its unit.
 pub type Figures = Vec<(String, f64)>;
@@ -33,7 +36,9 @@ pub struct Setup {
     /// A folder of C files to compile.
     pub sources: Option<PathBuf>,
     /// Made on first use, which takes longer than a run does.
-    database: OnceCell<programs::Database>,
+    database: OnceCell<postgres::Database>,
+    /// The rate at which each server was first saturated.
+    first_rates: RefCell<HashMap<&'static str, f64>>,
 }
 
 impl Setup {
@@ -46,6 +51,7 @@ impl Setup {
             null_disk: None,
             sources: None,
             database: OnceCell::new(),
+            first_rates: RefCell::default(),
         })
     }
 
@@ -130,14 +136,36 @@ pub const ALL: &[Experiment] = &[
     own("interbench-ring", "Beside a token ring", desktop::ring),
     own("interbench-compile", "Beside Burn, Write and Read", desktop::compile),
     own("interbench-memload", "Beside a task that fills and copies memory", desktop::memload),
-    own("hackbench", "hackbench with a group per CPU", programs::hackbench).with(&["hackbench"]),
-    own("stress-ng", "stress-ng's switch, futex and fork stressors", programs::stress_ng).with(&["stress-ng"]),
-    own("cyclictest", "cyclictest as a normal task beside a hog per CPU", programs::cyclictest)
+    own("hackbench", "hackbench with a group per CPU", stress::hackbench).with(&["hackbench"]),
+    own("hackbench-threads", "The same with threads and pipes", stress::hackbench_threads).with(&["hackbench"]),
+    own("stress-ng", "stress-ng's switch, futex and fork stressors", stress::stress_ng).with(&["stress-ng"]),
+    own("cyclictest", "cyclictest as a normal task beside a hog per CPU", stress::cyclictest)
         .with(&["cyclictest"]),
-    own("make", "make -j on the C files of --sources", programs::make).with(&["make", "cc"]),
-    own("pgbench", "PostgreSQL under pgbench, with two clients per CPU", programs::pgbench)
+    own("make", "make -j on the C files of --sources", make::make).with(&["make", "cc"]),
+    own("pgbench", "PostgreSQL under pgbench, with two clients per CPU that read", postgres::reads)
         .with(&["initdb", "postgres", "pgbench"]),
+    own("pgbench-write", "The same with clients that update, read and insert", postgres::writes)
+        .with(&["initdb", "postgres", "pgbench"]),
+    own("redis", "A Redis server and a redis-benchmark per CPU", redis::alone)
+        .with(&["redis-server", "redis-benchmark"]),
+    own("redis-make", "The same beside make -j", redis::beside_make)
+        .with(&["redis-server", "redis-benchmark", "make", "cc"]),
+    own("nginx", "nginx under wrk, with a worker and a thread per CPU", nginx::wrk).with(&["nginx", "wrk"]),
 ];
+
+/// The name that stands for all of [`suite::PROGRAMS`].
+pub const SUITE: &str = "suite";
+
+/// The experiment of that name, or those of the suite, or else all whose names start so.
+pub fn named(word: &str) -> Vec<&'static Experiment> {
+    let is_exact = ALL.iter().any(|experiment| experiment.name == word);
+    let matches = |&&Experiment { name, .. }: &&Experiment| match word {
+        SUITE => suite::PROGRAMS.iter().any(|&(program, _)| program == name),
+        _ if is_exact => name == word,
+        _ => name.starts_with(word),
+    };
+    ALL.iter().filter(matches).collect()
+}
 
 fn figures<const N: usize>(labelled: [(&str, f64); N]) -> Result<Figures> {
     Ok(labelled
