@@ -9,6 +9,8 @@ pub fn scenarios() -> Vec<Scenario> {
     vec![
         Scenario::full("work_follows_two_cpus", |g| scaling(g, 2, 1.05)).on(machine(2).lockstep()),
         Scenario::full("work_follows_four_cpus", |g| scaling(g, 4, 2.0)).on(machine(4).lockstep()),
+        Scenario::full("work_follows_the_suites_cpus", |g| scaling(g, 4, 2.2))
+            .on(Machine::cpus(4).lockstep()),
         Scenario::full("and_does_not_otherwise", |g| scaling(g, 2, 1.05))
             .on(machine(2))
             .must_fail("a hog on each CPU"),

@@ -2,6 +2,7 @@
 //! puts the results into docs/benchmarks.md.
 
 mod limits;
+mod tuned;
 
 use std::path::Path;
 
@@ -73,11 +74,12 @@ pub fn scenarios() -> Vec<Scenario> {
     let programs = Group {
         experiments: "suite",
         length_pct: 4,
-        repeats: 2,
+        repeats: 1,
         others: &[TUNED, PEERS[0], PEERS[1], PEERS[2], PEERS[3]],
     };
     let tools = variable("SCX_TEST_BENCH_FILES").unwrap_or_default();
     vec![
+        tuned::scenario(),
         cost.scenario("cost", limits::cost)
             .kernels(&["6.18", "7.3"]),
         spread.scenario("spread", limits::spread).on(four()),

@@ -37,6 +37,7 @@ pub struct Setup {
     pub sources: Option<PathBuf>,
     /// Made on first use, which takes longer than a run does.
     database: OnceCell<postgres::Database>,
+    redis: OnceCell<redis::Servers>,
     /// The rate at which each server was first saturated.
     first_rates: RefCell<HashMap<&'static str, f64>>,
 }
@@ -51,6 +52,7 @@ impl Setup {
             null_disk: None,
             sources: None,
             database: OnceCell::new(),
+            redis: OnceCell::new(),
             first_rates: RefCell::default(),
         })
     }

@@ -8,7 +8,10 @@ pub mod postgres;
 pub mod redis;
 pub mod stress;
 
+use std::cell::OnceCell;
 use std::time::Duration;
+
+use anyhow::Result;
 
 pub use command::find_program;
 
@@ -18,6 +21,14 @@ use crate::secs;
 /// How long a server is measured at each load.
 fn window(setup: &Setup) -> Duration {
     setup.time(secs(5))
+}
+
+/// What is in `cell`, which is made on first use.
+fn kept<T>(cell: &OnceCell<T>, make: impl FnOnce() -> Result<T>) -> Result<&T> {
+    match cell.get() {
+        Some(made) => Ok(made),
+        None => make().map(|made| cell.get_or_init(|| made)),
+    }
 }
 
 /// Half of the first rate at which `server` was saturated in this run. Latencies compare only at

@@ -12,7 +12,7 @@ use nix::sys::signal::Signal;
 use tempfile::TempDir;
 
 use super::command::{Daemon, command, output, run_connected, server_folder, server_user};
-use super::{half_load, window};
+use super::{half_load, kept, window};
 use crate::experiments::{Figures, Setup, figures};
 use crate::suite::{HALF_LOAD_P99, P99, READS, TRANSACTIONS};
 use crate::{Samples, ms, read, secs, sleep, us};
@@ -84,14 +84,6 @@ impl Database {
         })
     }
 
-    fn of(setup: &Setup) -> Result<&Self> {
-        if let Some(database) = setup.database.get() {
-            return Ok(database);
-        }
-        let made = Self::new(setup)?;
-        Ok(setup.database.get_or_init(|| made))
-    }
-
     /// The transactions per second over `length`, and their latencies. pgbench's own summary has no
     /// percentiles, and includes each new connection's slow first queries; so this reads its logs.
     fn measure(&self, setup: &Setup, options: &str, length: Duration) -> Result<(f64, Samples)> {
@@ -106,7 +98,8 @@ impl Database {
         let mut pgbench = command_in(self.folder.path(), "pgbench", &args)?;
         // Its limit is in whole seconds, and arrives as this signal.
         let (_, (start, end)) = run_connected(&mut pgbench, clients, Signal::SIGALRM, || {
-            sleep((length / 5).max(ms(100)));
+            // New connections start slowly, and at a fixed rate they leave a backlog.
+            sleep((length / 5).max(ms(140)));
             let start = SystemTime::now();
             sleep(length);
             let end = SystemTime::now();
@@ -157,7 +150,10 @@ fn ending_and_latency(line: &str) -> Option<(SystemTime, Duration)> {
 }
 
 fn pgbench(setup: &Setup, options: &str, label: &'static str) -> Result<Figures> {
-    let (database, length) = (Database::of(setup)?, window(setup));
+    let (database, length) = (
+        kept(&setup.database, || Database::new(setup))?,
+        window(setup),
+    );
     let (rate, saturated) = database.measure(setup, options, length)?;
     // With a rate, pgbench counts each latency from the time at which the transaction was due.
     let paced = format!("{options} --rate {}", half_load(setup, label, rate));

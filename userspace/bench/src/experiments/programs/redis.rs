@@ -14,7 +14,7 @@ use tempfile::TempDir;
 use super::client::{Connection, exchange, offer};
 use super::command::{Daemon, command, output, server_folder};
 use super::make::Build;
-use super::{half_load, window};
+use super::{half_load, kept, window};
 use crate::experiments::{Figures, Setup, figures};
 use crate::suite::{BUILD_TIME, HALF_LOAD_P99, P99, REQUESTS};
 use crate::{Samples, secs, sleep};
@@ -25,8 +25,8 @@ const CONNECTIONS: usize = 10;
 const SET: &[u8] = b"SET key:__rand_int__ xxx\r\n";
 const GET: &[u8] = b"*2\r\n$3\r\nGET\r\n$16\r\nkey:__rand_int__\r\n";
 
-/// Each listens only on a socket in their folder.
-struct Servers {
+/// Each listens only on a socket in their folder. They stay up between experiments.
+pub struct Servers {
     sockets: Vec<PathBuf>,
     _tasks: Vec<Daemon>,
     _folder: TempDir,
@@ -39,6 +39,10 @@ fn connect(path: &Path) -> Result<UnixStream> {
 }
 
 impl Servers {
+    fn of(setup: &Setup) -> Result<&Self> {
+        kept(&setup.redis, || Self::start(setup))
+    }
+
     fn start(setup: &Setup) -> Result<Self> {
         let folder = server_folder(setup)?;
         let sockets = Vec::from_iter(
@@ -116,7 +120,7 @@ fn rate_and_p99(report: &str) -> Result<(f64, f64)> {
 }
 
 pub fn alone(setup: &Setup) -> Result<Figures> {
-    let servers = Servers::start(setup)?;
+    let servers = Servers::of(setup)?;
     let (rate, p99) = servers.saturate(setup.count(60_000))?;
     let half = half_load(setup, "redis", rate);
     let (latencies, ()) = servers.offer(setup, half, || sleep(window(setup)))?;
@@ -128,7 +132,7 @@ pub fn alone(setup: &Setup) -> Result<Figures> {
 }
 
 pub fn beside_make(setup: &Setup) -> Result<Figures> {
-    let (build, servers) = (Build::new(setup)?, Servers::start(setup)?);
+    let (build, servers) = (Build::new(setup)?, Servers::of(setup)?);
     let builder = build.endlessly()?;
     let (rate, p99) = servers.saturate(setup.count(20_000))?;
     builder.check_running()?;
