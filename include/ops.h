@@ -3,7 +3,9 @@
  * The sched_ext callbacks of every policy. They turn the kernel's events into the hooks of
  * core/policy.h, and call the features' hooks in the order written here.
  *
- * There is no runnable callback: every wake-up passes through enqueue, which saves a call.
+ * Each callback costs a switch some 150 instructions, so there is neither runnable nor quiescent.
+ * A running task leaves in stopping. One that was waiting has left if it is enqueued again, or
+ * disabled.
  */
 #pragma once
 
@@ -16,20 +18,35 @@
 #include "features/latency/latency.h"
 #include "features/nohz.h"
 #include "features/power/misfit.h"
+#include "features/shortcut.h"
 
 char _license[] SEC("license") = "GPL";
 
 UEI_DEFINE(uei);
 
+static __always_inline bool may_take_shortcut(const struct event *ev)
+{
+	return shortcuts_apply(ev) && cgroups_bar_nothing(ev);
+}
+
 s32 BPF_STRUCT_OPS(classic_select_cpu, struct task_struct *p, s32 prev_cpu, u64 wake_flags)
 {
-	struct task_state *t = task_state(p);
+	struct task_state *t;
 	struct event ev;
 	s32 cpu;
 
-	if (!t || !open_unlocked_event(&ev, prev_cpu))
+	if (!open_untimed_event(&ev, prev_cpu))
 		return prev_cpu;
+	if (wake_flags & SCX_WAKE_TTWU && may_take_shortcut(&ev) && shortcut_claim(&ev, p)) {
+		shortcut_insert(&ev, p);
+		return prev_cpu;
+	}
+	t = task_state(p);
+	if (!t)
+		return prev_cpu;
+	ev.now = unlocked_now();
 	t->wake_flags = wake_flags;
+	note_waker(t);
 	cpu = policy_select_cpu(&ev, p, t);
 	if (likely(cpu >= 0 && cpu < nr_cpu_ids))
 		return cgroups_select_cpu(&ev, p, t, latency_select_cpu(&ev, p, t, cpu));
@@ -37,15 +54,48 @@ s32 BPF_STRUCT_OPS(classic_select_cpu, struct task_struct *p, s32 prev_cpu, u64 
 	return prev_cpu;
 }
 
+/* If @p was waiting, it has been taken out of its queue. Global, so that it is verified once. */
+__noinline int withdraw(struct task_struct *p __arg_trusted)
+{
+	struct task_state *t = task_state(p);
+	struct event ev;
+
+	if (!t || !open_locked_event(&ev, task_cpu(p)))
+		return 0;
+	end_hold(t);
+	cgroups_leave(&ev, t, false);
+	latency_leave(p, t);
+	depart(&ev, p, t, LEAVE_CHANGE);
+	return 0;
+}
+
+/* Whether a change of attributes has done that. A task being switched out is still current. */
+static __always_inline bool was_withdrawn(const struct event *ev, const struct task_struct *p,
+					  const struct task_state *t, u64 flags)
+{
+	return !(flags & (SCX_ENQ_WAKEUP | SCX_ENQ_REENQ)) &&
+	       address_of(ev->rq->curr) != address_of(p) &&
+	       (t->cpu == ev->cpu->id || t->held_on == ev->cpu->id);
+}
+
 void BPF_STRUCT_OPS(classic_enqueue, struct task_struct *p, u64 flags)
 {
-	bool waking = flags & SCX_ENQ_WAKEUP;
 	struct placement place = {};
+	struct task_state *t = NULL;
 	enum arrival why;
 	struct event ev;
-	struct task_state *t = open_task_event(&ev, p);
+	u32 waking;
 
+	if (likely(open_locked_event(&ev, task_cpu(p)))) {
+		if (flags & SCX_ENQ_WAKEUP && may_take_shortcut(&ev) &&
+		    (ev.cpu->busy ? handoff_again(&ev, p) : shortcut_enqueue(&ev, p))) {
+			ev.cpu->skipped_at = ev.now;
+			return;
+		}
+		t = task_state(p);
+	}
 	if (!t) {
+		count(CTR_FALLBACK_NO_STATE);
 		scx_bpf_dsq_insert(p, SCX_DSQ_LOCAL, MSEC, 0);
 		if (flags & SCX_ENQ_LAST)
 			scx_bpf_kick_cpu(task_cpu(p), 0);
@@ -53,9 +103,16 @@ void BPF_STRUCT_OPS(classic_enqueue, struct task_struct *p, u64 flags)
 	}
 	if (nohz_enqueue(&ev, p, flags))
 		return;
+	if (unlikely(was_withdrawn(&ev, p, t, flags)))
+		withdraw(p);
+	if (flags & SCX_ENQ_WAKEUP && !t->woken_by)
+		note_waker(t);
+	/* A wakee that took a shortcut may be handed back. */
+	waking = (flags & SCX_ENQ_WAKEUP) | t->asleep;
+	t->asleep = false;
 	t->queued_at = t->queued_at ?: ev.now;
 	t->cut_short = false;
-	handoff_forget(t);
+	handoff_forget(&ev, p);
 	end_hold(t);
 	if (cgroups_enqueue(&ev, p, t, flags)) {
 		t->wake_flags = 0;
@@ -65,6 +122,8 @@ void BPF_STRUCT_OPS(classic_enqueue, struct task_struct *p, u64 flags)
 
 	why = arrive_on_cpu(&ev, p, t, waking);
 	policy_enqueue(&ev, p, t, why, &place);
+	if (why == ARRIVE_WAKEUP)
+		batch_wakeup(&ev, p, t, &place);
 	t->wake_flags = 0;
 	if (why != ARRIVE_REQUEUE)
 		cgroups_preempt(&ev, t, &place);
@@ -75,7 +134,7 @@ void BPF_STRUCT_OPS(classic_enqueue, struct task_struct *p, u64 flags)
 		return;
 	if (place.urgency == RUN_NOW && why != ARRIVE_REQUEUE && handoff_overtake(&ev))
 		run_now(&ev, p);
-	else if (!handoff_enqueue(&ev, p, t, why, &place))
+	else if (!handoff_enqueue(&ev, p, why, &place))
 		queue_task(&ev, p, why, &place);
 
 	/* The task that the dispatch took was snatched away, and the CPU is about to idle. */
@@ -183,7 +242,7 @@ void BPF_STRUCT_OPS(classic_running, struct task_struct *p)
 	else if (unlikely(!passed))
 		cgroups_turn_back(&ev, t);
 	run_for(&ev, p, t, latency_start(&ev, p, t, slice, passed && !rescued));
-	handoff_start(&ev, t);
+	handoff_start(&ev, p);
 	/*
 	 * The kernel takes a task off its CPU and puts it back to change an attribute, and also as
 	 * it preempts one that has migration disabled. A new slice would cancel that preemption.
@@ -204,55 +263,70 @@ static __always_inline void stop(const struct event *ev, struct task_struct *p,
 	handoff_stop(ev, runnable);
 }
 
-void BPF_STRUCT_OPS(classic_stopping, struct task_struct *p, bool runnable)
+/* @p has been switched out, and stays runnable. */
+static __always_inline void give_way(const struct event *ev, struct task_struct *p,
+				     struct task_state *t)
 {
-	struct task_state *t;
-	struct event ev;
-
-	/* Otherwise quiescent follows at once, and has to look the task up anyway. */
-	t = runnable ? open_task_event(&ev, p) : NULL;
-	if (!t)
-		return;
-	if (unlikely(cpu_is_lost(ev.rq))) {
+	if (unlikely(cpu_is_lost(ev->rq))) {
 		/* With slice left it would wait in the local queue, where no CPU can take it. */
 		scx_bpf_task_set_slice(p, 0);
-		ev.cpu->stop_cause = STOP_DISPLACED;
-		latency_displaced(&ev);
+		ev->cpu->stop_cause = STOP_DISPLACED;
+		latency_displaced(ev);
 		/* Kernels that cannot do this here do it in cpu_release. */
-		if (ev.rq->scx.local_dsq.nr)
+		if (ev->rq->scx.local_dsq.nr)
 			scx_bpf_reenqueue_local_from_anywhere();
 	}
-	count_switch(ev.cpu->stop_cause);
-	stop(&ev, p, t, true);
-	note_contest(&ev, p);
-	guard_stop(&ev, p);
-	cgroups_stop(&ev, t);
+	count_switch(ev->cpu->stop_cause);
+	stop(ev, p, t, true);
+	note_contest(ev, p);
+	guard_stop(ev, p);
+	cgroups_stop(ev, t);
 }
 
-void BPF_STRUCT_OPS(classic_quiescent, struct task_struct *p, u64 flags)
+/*
+ * @p was running, and is no longer runnable. A change of attributes that finds it about to sleep
+ * passes for that sleep, and its next start for a wake-up.
+ */
+static __always_inline void step_down(const struct event *ev, struct task_struct *p,
+				      struct task_state *t)
 {
 	enum departure why = LEAVE_CHANGE;
+	bool ran = t->running;
+
+	if (ran)
+		stop(ev, p, t, false);
+	cgroups_leave(ev, t, ran);
+	if (likely(p->__state)) {
+		why = p->__state == TASK_DEAD ? LEAVE_EXIT : LEAVE_SLEEP;
+		t->asleep = true;
+		t->sleep_kind = sleep_kind_of(p);
+		cgroups_sleep(t);
+		if (is_niced(p))
+			leave_niced_debt(ev, p);
+		count(CTR_SWITCHES_BLOCKED);
+	}
+	t->cut_short = why == LEAVE_CHANGE && !p->scx.slice;
+	latency_leave(p, t);
+	depart(ev, p, t, why);
+}
+
+void BPF_STRUCT_OPS(classic_stopping, struct task_struct *p, bool runnable)
+{
 	struct event ev;
 	struct task_state *t = open_task_event(&ev, p);
-	bool ran;
 
 	if (!t)
 		return;
-	ran = t->running;
-	t->cut_short = !(flags & SCX_DEQ_SLEEP) && ran && !p->scx.slice;
-	if (ran)
-		stop(&ev, p, t, false);
-	if (flags & SCX_DEQ_SLEEP) {
-		why = p->__state == TASK_DEAD ? LEAVE_EXIT : LEAVE_SLEEP;
-		t->sleep_kind = sleep_kind_of(p);
-		if (is_niced(p))
-			leave_niced_debt(&ev, p);
-		count(CTR_SWITCHES_BLOCKED);
-	}
-	end_hold(t);
-	cgroups_leave(&ev, t, ran);
-	latency_leave(p, t);
-	depart(&ev, p, t, why);
+	if (runnable)
+		give_way(&ev, p, t);
+	else
+		step_down(&ev, p, t);
+}
+
+/* @p leaves sched_ext, perhaps while it waits. */
+void BPF_STRUCT_OPS(classic_disable, struct task_struct *p)
+{
+	withdraw(p);
 }
 
 void BPF_STRUCT_OPS(classic_tick, struct task_struct *p)
@@ -362,6 +436,7 @@ static s32 init_cpu(s32 id)
 	if (!topo->online)
 		return 0;
 	cpu->rq_address = address_of(rq);
+	peers_init_cpu(cpu, topo);
 	err = create_mask(bpf_map_lookup_elem(&scratch_by_cpu, &id));
 	err = err ?: seats_init_cpu(cpu, topo->rank);
 	err = err ?: latency_init_cpu(cpu);
@@ -409,7 +484,7 @@ SCX_OPS_DEFINE(classic_ops,
 	       .dispatch	= (void *)classic_dispatch,
 	       .running		= (void *)classic_running,
 	       .stopping	= (void *)classic_stopping,
-	       .quiescent	= (void *)classic_quiescent,
+	       .disable		= (void *)classic_disable,
 	       .tick		= (void *)classic_tick,
 	       .yield		= (void *)classic_yield,
 	       .cpu_release	= (void *)classic_cpu_release,

@@ -63,15 +63,18 @@ static __always_inline u32 indexed_rule(struct rule_subject *key, u32 kind, u64 
 /* The rule with the longest match of @comm, or MAX_RULES. */
 static __always_inline u32 rule_for_comm(struct rule_subject *key, const u64 *comm)
 {
-	u32 *lengths, rule;
+	u32 *lengths, rule, cut;
 
 	*key = (struct rule_subject){.copy = key->copy, .kind = RULE_STEM_LENGTHS};
 	lengths = bpf_map_lookup_elem(&rule_index, key);
 	rule = indexed_rule(key, RULE_BY_COMM, comm[0], comm[1]);
 	if (!lengths)
 		return rule;
-	for (int length = sizeof(key->id) - 1; length >= 0; length--) {
-		if (rule != MAX_RULES)
+	bpf_for(cut, 1, sizeof(key->id) + 1) {
+		u64 length = sizeof(key->id) - cut;
+
+		barrier_var(length);
+		if (rule != MAX_RULES || length >= sizeof(key->id))
 			break;
 		((u8 *)key->id)[length] = 0;
 		if (*lengths & 1 << length)

@@ -45,15 +45,6 @@ static __always_inline bool open_event(struct event *ev, s32 cpu)
 	return true;
 }
 
-/* In a wake-up, which has locked no run queue. */
-static __always_inline bool open_unlocked_event(struct event *ev, s32 cpu)
-{
-	if (!open_untimed_event(ev, cpu))
-		return false;
-	ev->now = unlocked_now();
-	return true;
-}
-
 /* Open the event of a callback about @p. That may execute on any CPU, so ask the task. */
 static __always_inline struct task_state *open_task_event(struct event *ev, struct task_struct *p)
 {

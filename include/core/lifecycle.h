@@ -37,11 +37,11 @@ static __always_inline enum arrival arrive_on_cpu(const struct event *ev, struct
 	return why;
 }
 
-/* The same off the path of a wake-up, where a call costs less than the stack that it saves. */
+/* The same outside an enqueue, where a call costs less than the stack that it saves. */
 static __noinline enum arrival settle(const struct event *ev, struct task_struct *p,
 				      struct task_state *t)
 {
-	return arrive_on_cpu(ev, p, t, false);
+	return arrive_on_cpu(ev, p, t, t->asleep);
 }
 
 /* @p is no longer runnable. If it was waiting, the kernel may have moved it here unannounced. */

@@ -4,10 +4,6 @@
 
 #include "core/state.h"
 
-/* The most CPUs that one search for work looks at: a summoner, the nearest, and a few more. */
-#define NR_NEAR_PEERS 15
-#define NR_PEERS      (1 + NR_NEAR_PEERS + 4)
-
 static __always_inline u32 nr_peers(void)
 {
 	return min(nr_online_cpus, NR_PEERS);
@@ -38,27 +34,38 @@ __noinline s32 peer_of(s32 id, u32 index)
 	return peer == cpu->id ? NO_CPU : peer;
 }
 
+static __always_inline void peers_init_cpu(struct cpu_state *cpu, const struct cpu_topology *topo)
+{
+	for (u32 i = 0; i + 1 < nr_peers(); i++) {
+		struct rq *rq = cpu_runqueue(nearest_cpu(topo, i));
+
+		if (rq)
+			cpu->near_rqs[i] = address_of(rq);
+	}
+}
+
 /*
  * Whether a search of CPU @id's peers could find anything. Most times that a CPU goes idle it could
- * not, and this says so without a call per peer. A far peer with work becomes the summoner.
+ * not, and this says so from one word of each near peer. A far peer with work becomes the summoner.
  */
 __noinline int work_in_sight(s32 id)
 {
-	const struct cpu_topology *topo = topology_of(id);
 	struct cpu_state *cpu = cpu_state(id);
+	u32 near = nr_online_cpus <= NR_PEERS ? nr_online_cpus - 1 : NR_NEAR_PEERS;
 
-	if (!topo || !cpu || READ_ONCE(cpu->pull_from) != NO_CPU)
+	if (!cpu || READ_ONCE(cpu->pull_from) != NO_CPU)
 		return true;
-	for (u32 i = 1; i < nr_peers(); i++) {
-		bool near = i <= NR_NEAR_PEERS || nr_online_cpus <= NR_PEERS;
-		const struct cpu_state *peer =
-			cpu_state(near ? nearest_cpu(topo, i - 1) : peer_of(id, i));
+	for (u32 i = 0; i < near && i < NR_PEERS - 1; i++) {
+		if (runqueue_at(cpu->near_rqs[i])->nr_running > 1)
+			return true;
+	}
+	for (u32 i = near + 1; i < nr_peers(); i++) {
+		s32 peer = peer_of(cpu->id, i);
 
-		if (!peer || !spares_a_task(peer, runqueue_at(peer->rq_address)))
-			continue;
-		if (!near)
-			WRITE_ONCE(cpu->pull_from, peer->id);
-		return true;
+		if (peer != NO_CPU && has_spare_task(peer)) {
+			WRITE_ONCE(cpu->pull_from, peer);
+			return true;
+		}
 	}
 	return false;
 }

@@ -12,19 +12,20 @@
  *
  * A waiting task can leave and join too: when it is pulled to another CPU (just before it starts
  * there), held or reniced. It can also start without having been enqueued or picked: while
- * the scheduler loads, after an attribute change, or when the guard rescues it. So a policy
- * derives what is queued from the queues, never from a count of its own.
+ * the scheduler loads, after an attribute change, when the guard rescues it, or by a shortcut. So a
+ * policy derives what is queued from the queues, never from a count of its own.
  *
  * Constants:
  *   RESCUE_TURN_NS    how long the starvation guard lets a task run, with cpu.protected set
  *   RESCUE_SHARE_PCT  how much of a CPU those turns may take until a wait becomes urgent
  *
- * Cgroups get their shares and quotas, and rules their latency, under any policy. Three more
+ * Cgroups get their shares and quotas, and rules their latency, under any policy. Four more
  * constants are optional:
  *   POLICY_USES_LOAD       keep task_state.load up to date. A policy that shares CPUs by it comes
  *                          close to the cgroups' shares by itself, so its tasks are seldom held
  *   POLICY_HAS_GUARANTEES  it implements policy_realm()
  *   POLICY_MAKES_PROMISES  it implements policy_has_promised() and policy_time_to_spare()
+ *   POLICY_KNOWS_URGENCY   it implements policy_is_urgent()
  */
 #pragma once
 
@@ -72,6 +73,12 @@ static void policy_init_task(const struct settings *cfg, struct task_struct *p,
  * Skipped for a task that has only one choice.
  */
 static s32 policy_select_cpu(const struct event *ev, struct task_struct *p, struct task_state *t);
+
+/*
+ * Whether a wakee may skip policy_select_cpu() if its last CPU is idle, and policy_enqueue() if no
+ * other task waits there. It then joins just before it starts. Only ev->cfg and ev->cpu are set.
+ */
+static bool policy_allows_shortcuts(const struct event *ev);
 
 /* @p becomes runnable on ev->cpu. @why is never ARRIVE_REQUEUE. */
 static void policy_join(const struct event *ev, struct task_struct *p, struct task_state *t,
@@ -134,6 +141,13 @@ static u64 policy_time_to_spare(const struct event *ev, const struct task_state 
 #else
 #define policy_has_promised(t)	    false
 #define policy_time_to_spare(ev, t) SEC_NS
+#endif
+
+#ifdef POLICY_KNOWS_URGENCY
+/* Whether @t, which is waking, preempts at once if at all: see batching.h. */
+static bool policy_is_urgent(const struct event *ev, const struct task_state *t);
+#else
+#define policy_is_urgent(ev, t) false
 #endif
 
 /* Whether the policy's weights and counts for @cpu are those of a CPU without tasks. */

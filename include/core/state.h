@@ -46,6 +46,12 @@ enum stop_cause {
 	STOP_DISPLACED, /* by a real-time, deadline or stop task */
 };
 
+enum waker {
+	NOT_WOKEN,
+	WOKEN_BY_TASK,
+	WOKEN_BY_INTERRUPT,
+};
+
 /* Which core suits a task, by its utilisation and its uclamp. */
 enum core_size {
 	NEEDS_LARGE,
@@ -65,19 +71,24 @@ struct task_state {
 	bool in_idle_group; /* (r) some cgroup above it has cpu.idle set */
 	u8 sleep_kind;	    /* (r) of its last sleep */
 	bool forked;	    /* (r) new, and not yet counted anywhere */
+	bool asleep;	    /* (r) no hook has seen it since it went to sleep */
 	bool running;	    /* (r) */
 	bool cut_short; /* (r) its slice was over when an attribute change took it off its CPU */
+	u8 woken_by;	/* (w, r) enum waker, until it starts */
 
-	struct cgroups_task cgroups;
 	struct guard_task guard;
-	struct handoff_task handoff;
 	struct latency_task latency;
+	struct cgroups_task cgroups;
 	struct power_task power;
 	struct rule_cache rule;
 	struct policy_task policy;
 };
 
 _Static_assert(sizeof(struct task_state) <= 256, "per-task state is limited to 256 bytes");
+
+/* The most CPUs that one search for work looks at: a summoner, the nearest, and a few more. */
+#define NR_NEAR_PEERS 15
+#define NR_PEERS      (1 + NR_NEAR_PEERS + 4)
 
 struct slice_timer {
 	u64 alarm_at; /* (r) when it is to make this CPU choose again, or 0 */
@@ -96,6 +107,7 @@ struct cpu_state {
 	bool resting;	  /* (p) it has chosen to idle beside waiting tasks */
 	bool contended;	  /* (r) set by policy_start(): a shared queue has waiters for this CPU */
 	bool brief;	  /* (r) the task being switched out will not wait long: summon no CPU */
+	bool chatty;	  /* (a) the running task has just woken, or has woken another */
 	bool screening;	  /* (r) the policy is picking, and screen() must agree with its pick */
 	u8 stop_cause;	  /* (a) */
 	u32 nr_held;	  /* atomic: runnable tasks that are kept from the policy: see held.h */
@@ -108,9 +120,11 @@ struct cpu_state {
 	u64 contested_at; /* (r) when a task that is not niced last had to give way */
 	u64 niced_until;  /* (r) when the debt of niced.h lapses, at */
 	u32 niced_weight; /* this rate */
+	u64 skipped_at;	  /* (r) when a wakee last went to the local queue unseen */
 	u64 slice_end;	  /* (r) when the running task's slice ends */
 	u64 owed_at;	  /* (r) when a feature needs a dispatch, or 0 */
 	struct slice_timer slice_timer;
+	u64 near_rqs[NR_PEERS - 1]; /* (c) the addresses of the nearest CPUs' run queues */
 
 	struct handoff_cpu handoff;
 	struct latency_cpu latency;

@@ -32,13 +32,13 @@ static __always_inline void count_switch(enum stop_cause cause)
 	}
 }
 
-/* @p is switched in. It may have been pulled from another CPU, or from a hold. */
+/* @p is switched in. It may have been pulled from another CPU or a hold, or woken unseen. */
 static __always_inline void switch_in(const struct event *ev, struct task_struct *p,
 				      struct task_state *t)
 {
 	struct cpu_state *cpu = ev->cpu;
 
-	if (unlikely(t->cpu != cpu->id)) {
+	if (t->cpu != cpu->id) {
 		end_hold(t);
 		if (settle(ev, p, t) == ARRIVE_MIGRATION)
 			count(CTR_STEALS);
@@ -46,9 +46,14 @@ static __always_inline void switch_in(const struct event *ev, struct task_struct
 	if (t->last_cpu != cpu->id && t->last_cpu != NO_CPU)
 		count_migration(t->last_cpu, cpu->id);
 	t->last_cpu = cpu->id;
-	if (unlikely(ev->cfg->histograms) && t->queued_at)
-		record_wait(policy_class(p, t), time_delta(ev->now, t->queued_at));
+	if (unlikely(ev->cfg->histograms) && (t->queued_at || t->asleep))
+		record_wait(policy_class(p, t),
+			    time_delta(ev->now, t->queued_at ?: cpu->skipped_at));
+	cpu->chatty = t->asleep | t->woken_by;
 	t->queued_at = 0;
+	t->asleep = false;
+	t->wake_flags = 0;
+	t->woken_by = NOT_WOKEN;
 
 	t->running = true;
 	cpu->busy = true;

@@ -14,6 +14,16 @@ static __always_inline bool is_classic(const struct settings *cfg)
 	return cfg->mode == MODE_CLASSIC;
 }
 
+static bool policy_allows_shortcuts(const struct event *ev)
+{
+	return !is_classic(ev->cfg);
+}
+
+static bool policy_is_urgent(const struct event *ev, const struct task_state *t)
+{
+	return is_classic(ev->cfg);
+}
+
 static __always_inline u64 collect_bequest(struct task_state *t)
 {
 	if (likely(!READ_ONCE(t->policy.bequest)))

@@ -28,21 +28,40 @@ static __always_inline bool expects_handoff(const struct event *ev)
 	return cpu->handoff.streak >= HANDOFF_STREAK;
 }
 
-/* Returns whether it has handed @p the CPU. */
-static __always_inline bool handoff_enqueue(const struct event *ev, struct task_struct *p,
-					    struct task_state *t, enum arrival why,
-					    const struct placement *place)
+static __always_inline void hand_over(const struct event *ev, struct task_struct *p)
 {
-	struct cpu_state *cpu = ev->cpu;
-
-	if (why != ARRIVE_WAKEUP || place->urgency != WAIT || !cpu->busy || !expects_handoff(ev) ||
-	    !may_skip_queue(ev, cpu->handoff.pending))
-		return false;
-	t->handoff.handed = true;
-	cpu->handoff.pending = true;
+	ev->cpu->handoff.handed = address_of(p);
+	ev->cpu->handoff.pending = true;
 	run_next(p);
 	time_slice_end(ev);
 	count(CTR_HANDOFFS);
+}
+
+/* Returns whether it has handed @p the CPU. */
+static __always_inline bool handoff_enqueue(const struct event *ev, struct task_struct *p,
+					    enum arrival why, const struct placement *place)
+{
+	struct handoff_cpu *handoff = &ev->cpu->handoff;
+
+	if (why != ARRIVE_WAKEUP || place->urgency != WAIT || !ev->cpu->busy ||
+	    !expects_handoff(ev) || !may_skip_queue(ev, handoff->pending))
+		return false;
+	handoff->partners[1] = handoff->partners[0];
+	handoff->partners[0] = address_of(p);
+	hand_over(ev, p);
+	return true;
+}
+
+/* The same without asking the policy, if that has given its answer about @p within this tick. */
+static __always_inline bool handoff_again(const struct event *ev, struct task_struct *p)
+{
+	const struct handoff_cpu *handoff = &ev->cpu->handoff;
+	u64 address = address_of(p);
+
+	if ((address != handoff->partners[0] && address != handoff->partners[1]) ||
+	    !expects_handoff(ev) || ev->cpu->protected || dispatch_is_owed(ev))
+		return false;
+	hand_over(ev, p);
 	return true;
 }
 
@@ -55,10 +74,11 @@ static __always_inline bool handoff_overtake(const struct event *ev)
 	return true;
 }
 
-/* @t is queued anew, so it no longer waits in the local queue. */
-static __always_inline void handoff_forget(struct task_state *t)
+/* @p is queued anew, so it no longer waits in the local queue. */
+static __always_inline void handoff_forget(const struct event *ev, const struct task_struct *p)
 {
-	t->handoff.handed = false;
+	if (ev->cpu->handoff.handed == address_of(p))
+		ev->cpu->handoff.handed = 0;
 }
 
 /* The running task is switched out. */
@@ -77,15 +97,16 @@ static __always_inline bool handoff_tick(const struct event *ev)
 {
 	/* Policies balance in their dispatches, so there must be some. */
 	ev->cpu->handoff.streak = 0;
+	ev->cpu->handoff.partners[0] = ev->cpu->handoff.partners[1] = 0;
 	return ev->rq->scx.local_dsq.nr && ev->now - ev->cpu->handoff.woken_at > HANDOFF_WINDOW_NS;
 }
 
-/* @t starts. If it was handed the CPU and now has rivals, the policy has yet to choose. */
-static __always_inline void handoff_start(const struct event *ev, struct task_state *t)
+/* @p starts. If it was handed the CPU and now has rivals, the policy has yet to choose. */
+static __always_inline void handoff_start(const struct event *ev, const struct task_struct *p)
 {
-	if (!t->handoff.handed)
+	if (ev->cpu->handoff.handed != address_of(p))
 		return;
-	t->handoff.handed = false;
+	ev->cpu->handoff.handed = 0;
 	ev->cpu->handoff.pending = false;
 	if (likely(ev->rq->nr_running == 1))
 		return;

@@ -78,14 +78,13 @@ struct cgroups_cpu {
 	s32 refusals[MAX_REFUSALS]; /* pids */
 };
 
-struct handoff_task {
-	bool handed; /* (r) it waits in the local queue */
-};
-
+/* All (r). Tasks are known by their addresses. */
 struct handoff_cpu {
-	u64 woken_at; /* (r) when a wakee last became the only waiter */
-	u32 streak;   /* (r) */
-	bool pending; /* (r) a task in the local queue, if there is one, was handed the CPU */
+	u64 woken_at;	 /* when a wakee last became the only waiter */
+	u64 handed;	 /* the task that waits in the local queue for that reason, or 0 */
+	u64 partners[2]; /* the last that the policy has had wait, since the last tick */
+	u32 streak;
+	bool pending; /* a task in the local queue, if there is one, is that one */
 };
 
 struct nohz_cpu {

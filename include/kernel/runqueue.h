@@ -3,6 +3,7 @@
 #pragma once
 
 #include "kernel/task.h"
+#include <bpf_experimental.h>
 
 static __always_inline struct rq *cpu_runqueue(s32 cpu)
 {
@@ -12,6 +13,15 @@ static __always_inline struct rq *cpu_runqueue(s32 cpu)
 static __always_inline struct rq *runqueue_at(u64 address)
 {
 	return bpf_core_cast((void *)address, struct rq);
+}
+
+/*
+ * Whether the executing CPU is in a hard or soft interrupt. Linux 7.3 counts the hard ones from bit
+ * 24 rather than 16, where bpf_in_interrupt() does not look.
+ */
+static __always_inline bool in_interrupt(void)
+{
+	return get_preempt_count() & 0x0fffff00;
 }
 
 /* Whether a task of a higher class has the CPU, so that ours wait whatever their rank. */

@@ -72,7 +72,7 @@ pub fn scenarios() -> Vec<Scenario> {
             "systemctl",
             "/lib/systemd",
             "./README.md",
-            "redis-check-rdb",
+            crate::redis::PROGRAM,
             "redis-cli",
         ]),
     ];
@@ -219,7 +219,8 @@ pub fn readme_commands() -> Result<Vec<String>> {
 fn readme(g: &mut Guest) -> Result<()> {
     install_package(g)?;
     start_systemd(g)?;
-    g.sh(r"ln -sf redis-check-rdb /usr/bin/redis-server; cd /etc/systemd/system
+    crate::redis::install(g)?;
+    g.sh(r"cd /etc/systemd/system
         printf '[Service]\nExecStart=/usr/bin/redis-server\n' >redis.service
         printf '[Service]\nExecStart=/bin/sleep 1d\nSlice=batch.slice\nCPUWeight=100\n' >batch.service")?;
     beside_systemd(g, "systemctl start redis batch")?;

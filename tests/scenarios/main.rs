@@ -24,7 +24,9 @@ mod overhead;
 mod policies;
 mod power;
 mod programs;
+mod redis;
 mod survival;
+mod wakeups;
 
 fn main() -> std::process::ExitCode {
     scx_tests::main([
@@ -53,5 +55,6 @@ fn main() -> std::process::ExitCode {
         ("shares", cgroups::shares()),
         ("survival", survival::scenarios()),
         ("ule", freebsd::ule()),
+        ("wakeups", wakeups::scenarios()),
     ])
 }

@@ -4,6 +4,9 @@ use scx_tests::prelude::*;
 
 pub const POLICIES: [&str; 5] = ["eevdf", "ule", "4bsd", "muqss", "fdl"];
 
+/// Upstream's schedulers that benchmarks compare with.
+pub const PEERS: [&str; 4] = ["scx_cosmos", "scx_flash", "scx_bpfland", "scx_lavd"];
+
 /// A name, the policy, and its flags.
 pub type Mode = (&'static str, &'static str, &'static [&'static str]);
 
@@ -24,6 +27,11 @@ pub fn max_load_s(g: &Guest) -> Result<f64> {
 }
 
 type Body = fn(&mut Guest) -> Result<()>;
+
+/// The usual `shape` for the two below.
+pub fn on(machine: Machine, kernels: &'static [&'static str]) -> impl Fn(Scenario) -> Scenario {
+    move |scenario| scenario.on(machine.clone()).kernels(kernels)
+}
 
 /// A full-tier scenario named `NAME_POLICY` for each policy, under its default settings.
 pub fn for_each_policy(

@@ -5,22 +5,21 @@ use std::process::Command;
 
 use scx_tests::prelude::*;
 
-use crate::policies::{for_each_policy, with_each_policy};
+use crate::policies::{for_each_policy, on, with_each_policy};
 
 pub fn scenarios() -> Vec<Scenario> {
     let mut all =
         vec![Scenario::quick("hint_tracks_duty_cycle", hint_tracks_duty_cycle).under("eevdf", &[])];
-    let on = |machine: Machine| move |s: Scenario| s.on(machine.clone()).kernels(&["7.3"]);
     let four = Machine::cpus(4).interleaved();
     all.extend(with_each_policy(
         "large_cores_first",
         large_cores_first,
-        on(four),
+        on(four, &["7.3"]),
     ));
     all.extend(with_each_policy(
         "cores_by_need",
         cores_by_need,
-        on(Machine::cpus(4).nodes(2)),
+        on(Machine::cpus(4).nodes(2), &["7.3"]),
     ));
     all.extend(for_each_policy("a_core_each", a_core_each, |scenario| {
         scenario

@@ -130,6 +130,12 @@ static __always_inline void owe_gate_dispatch(const struct event *ev)
 		owe_dispatch(ev, gate->due_at);
 }
 
+/* Whether a task is likely to pass on ev->cpu, which need not be locked. */
+static __always_inline bool cgroups_bar_nothing(const struct event *ev)
+{
+	return !READ_ONCE(ev->cpu->cgroups.nr_barred);
+}
+
 /* The policy would wake @p on CPU @id. Returns where it is to wake. */
 static __always_inline s32 cgroups_select_cpu(const struct event *ev, struct task_struct *p,
 					      struct task_state *t, s32 id)
@@ -166,8 +172,6 @@ static __always_inline bool cgroups_enqueue(const struct event *ev, struct task_
 	seat = take_seat(ev, p, t);
 	if (!seat)
 		return false;
-	if (flags & SCX_ENQ_WAKEUP)
-		t->cgroups.rested = t->sleep_kind == SLEEP_VOLUNTARY;
 	passed = passes(ev, p, t, seat);
 	weigh(t, seat);
 	if (unlikely(!passed))
@@ -298,6 +302,12 @@ static __always_inline void cgroups_leave(const struct event *ev, struct task_st
 	if (ran)
 		bill(ev, t, seat);
 	vacate(gate, seat, t);
+}
+
+/* @t has left to sleep. */
+static __always_inline void cgroups_sleep(struct task_state *t)
+{
+	t->cgroups.rested = t->sleep_kind == SLEEP_VOLUNTARY;
 }
 
 /* Returns whether to dispatch. @p is fully charged. */

@@ -14,6 +14,7 @@
 #pragma once
 
 #include "core/held.h"
+#include "core/niced.h"
 #include "core/peers.h"
 #include "core/place.h"
 #include "features/guard/vital.h"
@@ -368,7 +369,7 @@ static u64 guard_turn(const struct event *ev, const struct task_struct *p,
 		guard->trickle_left_ns = 0;
 	}
 	count(CTR_RESCUES);
-	if (is_idle_class(p, t) || p->policy == SCHED_BATCH || task_nice(p) > 0)
+	if (is_niced(p) || t->in_idle_group || p->policy == SCHED_BATCH)
 		count(CTR_BEST_EFFORT_RESCUES);
 	return is_kthread(p) ? KTHREAD_TURN_NS : ns;
 }

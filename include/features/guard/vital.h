@@ -25,6 +25,13 @@ static __always_inline bool is_vital(const struct task_struct *p)
 	return is_kthread(p) || holds_up_rcu(p);
 }
 
+/* Place @i of @cpu's notes, or NULL. */
+static __always_inline s32 *vital_note(struct cpu_state *cpu, u64 i)
+{
+	barrier_var(i);
+	return i < MAX_NOTED_VITAL ? &cpu->guard.vital[i] : NULL;
+}
+
 /*
  * In an enqueue on CPU @id. A task that finds no room has the bound of any other. Users can make
  * any number of readers, so those get few of the places.
@@ -32,12 +39,16 @@ static __always_inline bool is_vital(const struct task_struct *p)
 __noinline int note_vital(s32 id, s32 pid, bool kthread)
 {
 	struct cpu_state *cpu = cpu_state(id);
+	u32 i;
 
-	for (u32 i = 0; cpu && i < MAX_NOTED_VITAL; i++) {
-		if (kthread != (i < MAX_NOTED_KTHREADS))
-			continue;
-		if (!cpu->guard.vital[i] || cpu->guard.vital[i] == pid) {
-			WRITE_ONCE(cpu->guard.vital[i], pid);
+	if (!cpu)
+		return 0;
+	bpf_for(i, kthread ? 0 : MAX_NOTED_KTHREADS,
+		kthread ? MAX_NOTED_KTHREADS : MAX_NOTED_VITAL) {
+		s32 *note = vital_note(cpu, i);
+
+		if (note && (!*note || *note == pid)) {
+			WRITE_ONCE(*note, pid);
 			break;
 		}
 	}
@@ -71,13 +82,16 @@ __noinline int consider_vital(s32 pid, s32 from, s32 to, struct waiter *found __
 __noinline int find_overdue_vital(s32 from, s32 to, struct waiter *found __arg_nonnull)
 {
 	struct cpu_state *cpu = cpu_state(from);
+	u32 i;
 
 	found->waited_ns = 0;
-	for (u32 i = 0; cpu && i < MAX_NOTED_VITAL; i++) {
-		s32 pid = READ_ONCE(cpu->guard.vital[i]);
+	if (!cpu)
+		return false;
+	bpf_for(i, 0, MAX_NOTED_VITAL) {
+		s32 *note = vital_note(cpu, i), pid = note ? READ_ONCE(*note) : 0;
 
 		if (pid && !consider_vital(pid, from, to, found) && from == to)
-			WRITE_ONCE(cpu->guard.vital[i], 0);
+			WRITE_ONCE(*note, 0);
 	}
 	return found->waited_ns >= MAX_VITAL_WAIT_NS;
 }

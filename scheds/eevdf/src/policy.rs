@@ -45,7 +45,7 @@ const SETTINGS: &[Setting] = &[
         "How heavy another CPU must be, against this one, for a task to be pulled from it"),
     Setting::duration("balance-ms", 1..=1000, 4,
         "How often a busy CPU compares itself with its cache domain; every eighth time, beyond it"),
-    Setting::duration("rotate-ms", 0..=10_000, 100,
+    Setting::duration("rotate-ms", 0..=10_000, 25,
         "How often a CPU takes its turn with a task that is one too many to balance; 0 for never"),
 ];
 

@@ -29,7 +29,7 @@ const SETTINGS: &[Setting] = &[
     Setting::duration("balance-ms", 1..=1000, 4,
         "How often a busy CPU compares itself with its cache domain; every eighth time, beyond it")
         .worth_tuning(),
-    Setting::duration("rotate-ms", 0..=10_000, 100,
+    Setting::duration("rotate-ms", 0..=10_000, 25,
         "How often a CPU takes its turn with a task that is one too many to balance; 0 for never"),
     Setting::integer("buckets-per-cpu", 1..=255, 255,
         "How many buckets can be runnable on one CPU at once. Further ones run as unconfigured")

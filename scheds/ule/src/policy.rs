@@ -45,10 +45,6 @@ const SETTINGS: &[Setting] = &[
     Setting::integer("batch-guard-pct", 5..=50, 20,
         "Fixed: the share of a CPU that overdue batch tasks get beside interactive ones")
         .worth_tuning(),
-    Setting::duration("batching-us", 0..=10_000, 1000,
-        "Fixed: how long a task runs before one that a worse task has woken may preempt it. More \
-         lets producers pass more messages per switch")
-        .worth_tuning(),
 ];
 
 fn validate(settings: &dyn Context) -> Result<(), String> {
@@ -67,7 +63,6 @@ const COUNTERS: &[Counter] = &[
     Counter::new("runtime_niced_ns", "CPU time of niced tasks"),
     Counter::new("balance_pulls", "Tasks that the balancer moved, or that a busy CPU pulled"),
     Counter::new("batch_turns", "Turns that the batch guard took from interactive tasks"),
-    Counter::new("batched_wakeups", "Wake-ups whose preemption --batching-us put off"),
     Counter::new("neutral_waits", "Waits for I/O or a kernel lock that did not count as sleep"),
 ];
 

@@ -19,7 +19,7 @@ pub fn scenarios() -> Vec<Scenario> {
     let real = |scenario: Scenario| {
         scenario
             .on(Machine::cpus(2).shift(3).lockstep())
-            .needs(&["redis-check-rdb", "redis-cli"])
+            .needs(&[crate::redis::PROGRAM, "redis-cli"])
             .kernels(&["6.18"])
             .timeout(secs(1200))
     };
@@ -272,8 +272,7 @@ fn with_redis_beside_hogs(
 ) -> Result<()> {
     let (system, batch) = (Cgroup::new("system.slice")?, Cgroup::new("batch.slice")?);
     let service = system.child("redis.service")?;
-    // It is the server under another name, and its package starts no service on the host.
-    g.sh("ln -sf redis-check-rdb /usr/bin/redis-server")?;
+    crate::redis::install(g)?;
     let inside = |cgroup| task().cgroup(cgroup).cpus(cpus.iter().copied());
     let _server =
         inside(&service).program("redis-server", &["--save", "", "--loglevel", "warning"])?;

@@ -10,9 +10,9 @@ use scx_bench::results::Results;
 use scx_bench::suite::KERNEL;
 use scx_tests::prelude::*;
 
-use crate::policies::POLICIES;
+use crate::policies::{PEERS, POLICIES};
+use crate::redis;
 
-const PEERS: [&str; 4] = ["scx_cosmos", "scx_flash", "scx_bpfland", "scx_lavd"];
 const TUNED: &str = "tuned";
 
 /// What runs in one boot.
@@ -97,7 +97,7 @@ pub fn scenarios() -> Vec<Scenario> {
         programs
             .scenario("programs", limits::programs)
             .on(four().lockstep().memory_mib(2048))
-            .needs(&["hackbench", "make", "redis-check-rdb", "redis-benchmark"])
+            .needs(&["hackbench", "make", redis::PROGRAM, "redis-benchmark"])
             .needs(&Vec::from_iter(tools.lines())),
     ]
 }
@@ -150,8 +150,7 @@ impl Group {
         g.allow_kernel_message("sched_ext: ");
         // PostgreSQL runs as this user, and looks it up.
         g.sh("echo nobody:x:65534:65534::/:/bin/false >>/etc/passwd")?;
-        // One program with two names. Debian's package of the other starts a server.
-        g.sh("[ ! -e /usr/bin/redis-check-rdb ] || ln -s redis-check-rdb /usr/bin/redis-server")?;
+        redis::install(g)?;
         g.sh("[ ! -e /usr/bin/tcc ] || ln -s tcc /usr/bin/cc")?;
         let chosen = |option: &str, own: &dyn ToString| {
             variable(&format!("SCX_TEST_BENCH_{option}")).unwrap_or(own.to_string())

@@ -27,7 +27,6 @@ pub fn scenarios() -> Vec<Scenario> {
             4,
             stealing_and_balancing,
         ),
-        only_in(Fixed, "ule", "producers_batch", 2, producers_batch).needs(&["hackbench"]),
         Scenario::full("classic_preemption", classic_preemption).under("ule", Classic.args()),
     ];
     for (name, body) in [
@@ -287,33 +286,5 @@ fn classic_preemption(g: &mut Guest) -> Result<()> {
         refused.code != Some(0) && refused.stderr.contains("88 to 223"),
         "{refused:?}"
     );
-    Ok(())
-}
-
-/// hackbench's receivers sleep more than its senders, and so outrank them.
-fn producers_batch(g: &mut Guest) -> Result<()> {
-    let switches_and_time = |batching: &str| {
-        g.scheduler()?.run(&["set", "--batching-us", batching])?;
-        let before = counter(g, "switches_blocked")?;
-        let hackbench = task().program("hackbench", &["-g", "2", "-f", "10", "-l", "100"])?;
-        let time_ms = hackbench.wait()?.max_us() / 1e3;
-        anyhow::Ok((counter(g, "switches_blocked")? - before, time_ms))
-    };
-    let (without, with) = (switches_and_time("0")?, switches_and_time("1000")?);
-    g.expect("sleeps without batching", without.0).report();
-    g.expect("and with it", with.0).at_most(0.5 * without.0);
-    g.expect("time without batching, ms", without.1).report();
-    g.expect("and with it, ms", with.1).at_most(without.1);
-
-    // A timer's wake-up is never put off, although the hog has always just been switched in.
-    let _hogs = task().count(2).hog()?;
-    sleep(secs(2));
-    let before = counter(g, "batched_wakeups")?;
-    task().duty_cycle(us(20), us(300))?.samples(1000)?;
-    g.expect(
-        "put off for a timer",
-        counter(g, "batched_wakeups")? - before,
-    )
-    .at_most(20.0);
     Ok(())
 }

@@ -7,9 +7,8 @@ use std::thread;
 
 use scx_tests::prelude::*;
 
-use crate::policies::{POLICIES, needing_all};
-
-const PEERS: [&str; 4] = ["flash", "cosmos", "bpfland", "lavd"];
+use crate::policies::{PEERS, POLICIES, needing_all};
+use crate::redis;
 
 pub fn scenarios() -> Vec<Scenario> {
     let shape = |scenario: Scenario| {
@@ -19,10 +18,11 @@ pub fn scenarios() -> Vec<Scenario> {
     let mut all = Vec::from(POLICIES.map(|policy| {
         shape(Scenario::bench(format!("sleeper_{policy}"), sleeper).under(policy, &[]))
     }));
-    all.push(needing_all(shape(Scenario::bench("redis", redis))).needs(&["redis-check-rdb"]));
-    all.extend(PEERS.map(|peer| {
+    all.push(needing_all(shape(Scenario::bench("redis", redis))).needs(&[redis::PROGRAM]));
+    all.extend(PEERS.map(|program| {
+        let peer = program.trim_start_matches("scx_");
         let scenario = Scenario::bench(format!("peer_{peer}"), move |g| redis_under_peer(g, peer));
-        shape(scenario).needs(&["redis-check-rdb", &format!("scx_{peer}")])
+        shape(scenario).needs(&[redis::PROGRAM, program])
     }));
     all
 }
@@ -82,8 +82,7 @@ const SOCKET: &str = "/tmp/redis.sock";
 impl Host {
     fn start(g: &Guest) -> Result<Self> {
         let (service, batch) = (Cgroup::new("redis")?, Cgroup::new("batch")?);
-        // One program with two names. Debian's package of the other starts a server.
-        g.sh("ln -sf redis-check-rdb /usr/bin/redis-server")?;
+        redis::install(g)?;
         let args = ["--port", "0", "--unixsocket", SOCKET, "--save", ""];
         let server = task().cgroup(&service).program("redis-server", &args)?;
         wait_until(
@@ -142,6 +141,10 @@ impl Host {
         let member = || task().cgroup(&self.batch);
         let _batch = [member().count(8).hog()?, hackbench(member(), "1000000")?];
         sleep(ms(100));
+        self.p99_alone_us(g, gap)
+    }
+
+    fn p99_alone_us(&self, g: &Guest, gap: Duration) -> Result<f64> {
         let (window, client) = self.load(gap, ms(500))?;
         let times = window.samples(&client);
         g.expect("a request's p50, us", times.p50_us()).report();
@@ -154,6 +157,9 @@ impl Host {
 fn redis(g: &mut Guest) -> Result<()> {
     let host = Host::start(g)?;
     let gap = host.calibrate(g)?;
+    // Requests also wait for one another, which no scheduler can help.
+    g.expect("the p99 on an idle machine, us", host.p99_alone_us(g, gap)?)
+        .report();
     let kernel = host.p99_us(g, gap)?;
     g.expect("the kernel's p99, us", kernel).report();
     host.batch.set("cpu.idle", 1)?;

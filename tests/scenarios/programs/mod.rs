@@ -7,7 +7,7 @@ mod locks;
 
 use scx_tests::prelude::*;
 
-use crate::policies::with_each_policy;
+use crate::policies::{on, with_each_policy};
 
 type Measure = Box<dyn Fn(&Guest) -> Result<f64>>;
 
@@ -41,7 +41,6 @@ fn expect_rows(g: &mut Guest, policy: &str, rows: &[Row]) -> Result<()> {
 }
 
 pub fn scenarios() -> Vec<Scenario> {
-    let on = |machine: Machine, kernels| move |s: Scenario| s.on(machine.clone()).kernels(kernels);
     let (one, two, four) = (Machine::cpus(1), Machine::cpus(2), Machine::cpus(4));
     let mut all = Vec::from_iter(
         [

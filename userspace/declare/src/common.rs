@@ -37,8 +37,16 @@ pub fn settings(policy: &Policy) -> Vec<Setting> {
         Setting::switch(
             "handoff",
             true,
-            "While tasks keep sleeping right after waking a CPU's only waiter, let it skip the queues",
+            "Let a wakee skip the queues if its CPU is idle, or has only a task that is about to sleep",
         ),
+        Setting::duration(
+            "batching-us",
+            0..=10_000,
+            policy.batching_us,
+            "How long a task that passes messages runs before another of its cgroup that is being fed \
+             may preempt it. More lets producers pass more messages per switch",
+        )
+        .worth_tuning(),
         Setting::switch(
             "freq-hints",
             true,
@@ -68,6 +76,7 @@ pub const COUNTERS: &[Counter] = &[
     Counter::new("migrations_remote", "Moves between NUMA nodes"),
     Counter::new("steals", "Tasks that a CPU took from another's queue"),
     Counter::new("preemptions", "Wake-ups that preempted the running task"),
+    Counter::new("batched_wakeups", "Wake-ups whose preemption --batching-us put off"),
     Counter::new("handoffs", "Wakees that skipped the queues because the running task was about to sleep"),
     Counter::new("rescues", "Tasks that the starvation guard ran out of turn"),
     Counter::new("best_effort_rescues", "Rescues of tasks that are niced, SCHED_BATCH, SCHED_IDLE or under cpu.idle"),

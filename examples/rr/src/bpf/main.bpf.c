@@ -19,6 +19,11 @@ static s32 policy_init_cpu(struct cpu_state *cpu)
 	return create_queue(cpu->id);
 }
 
+static bool policy_allows_shortcuts(const struct event *ev)
+{
+	return true;
+}
+
 static s32 policy_select_cpu(const struct event *ev, struct task_struct *p, struct task_state *t)
 {
 	s32 idle = claim_idle_cpu(p, ev->cpu->id);

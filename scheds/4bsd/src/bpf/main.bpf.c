@@ -11,7 +11,6 @@
  */
 #include "types.h"
 #include "shards.h"
-#include <bpf_experimental.h>
 
 static s32 policy_init(void)
 {
@@ -77,7 +76,7 @@ static __always_inline void favour_light_task(const struct event *ev, const stru
 	if (task->usage.estcpu) {
 		turn_ns = time_delta(ev->now, t->stopped_at) / LIGHT_SLEEP_RATIO;
 		if (turn_ns < max((u64)task->burst_ns, MIN_SLICE_NS) || task->dormancy != ASLEEP ||
-		    !bpf_in_interrupt())
+		    t->woken_by != WOKEN_BY_INTERRUPT)
 			return;
 	}
 	if (task->boost || p->policy == SCHED_BATCH || p->policy == SCHED_IDLE)
@@ -250,6 +249,9 @@ static enum pick policy_dispatch(const struct event *ev, struct task_struct *pre
 
 	rq->contest.challenger = NO_KEY;
 	follow_settings(ev);
+	/* Each waiter is counted on some CPU, and on a small machine all of those are in sight. */
+	if (nr_online_cpus <= NR_PEERS && !ev->rq->scx.nr_running && !work_in_sight(ev->cpu->id))
+		return PICK_NOTHING;
 	if (expired)
 		t->policy.left_ns = 0;
 	if (t)
@@ -267,7 +269,7 @@ static enum pick policy_dispatch(const struct event *ev, struct task_struct *pre
 	if (take_first(ev->cpu, shard_queue(ev->cpu)) ||
 	    (rq->has_own && take_first(ev->cpu, CPU_QUEUE(ev->cpu->id))))
 		return PICK_TAKEN;
-	return idle_pull(ev->cpu->id) ? PICK_TAKEN : PICK_NOTHING;
+	return work_in_sight(ev->cpu->id) && idle_pull(ev->cpu->id) ? PICK_TAKEN : PICK_NOTHING;
 }
 
 static u64 policy_start(const struct event *ev, struct task_struct *p, struct task_state *t,

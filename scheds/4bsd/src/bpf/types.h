@@ -4,6 +4,8 @@
 
 #include "4bsd.h"
 
+#define POLICY_KNOWS_URGENCY
+
 /* A shard's queue is named after its first rank. Tasks that may not run everywhere use a CPU's. */
 #define SHARD_QUEUE(rank) ((u64)(rank) << 1)
 #define CPU_QUEUE(cpu)	  ((u64)(cpu) << 1 | 1)

@@ -53,6 +53,10 @@ static inline void average_add(struct average *avg, u64 vruntime, u64 load)
 {
 	s64 offset = vruntime - avg->vtime, weighted = offset * load;
 
+	if (!avg->load) {
+		*avg = (struct average){.vtime = vruntime, .load = load};
+		return;
+	}
 	/* Measure from the heavier side, or a heavy entity joining a light queue overflows. */
 	if (load > avg->load) {
 		weighted = -offset * avg->load;

@@ -163,6 +163,12 @@ static __always_inline void end_protection(struct policy_cpu *rq, const struct t
 	rq->holding = false;
 }
 
+/* A short slice is how a task asks to run soon. */
+static bool policy_is_urgent(const struct event *ev, const struct task_state *t)
+{
+	return t->policy.se.request_ns < ev->cfg->slice_ns;
+}
+
 /* Whether @p, which has just arrived, is to take the CPU from @curr. */
 static __always_inline bool preempts(const struct event *ev, struct task_struct *p,
 				     struct task_state *t, const struct task_state *curr,
@@ -190,7 +196,9 @@ static __always_inline bool preempts(const struct event *ev, struct task_struct 
 	    (time_before(running->vruntime, rq->protected_until) ||
 	     time_before(running->deadline, se->deadline)))
 		return false;
-	return nr_waiting(ev->cpu, ev->rq) <= 1 || !has_earlier_waiter(ev->cpu->id, se->deadline);
+	/* If that is put off, the pick will tell whether this is the one. */
+	return nr_waiting(ev->cpu, ev->rq) <= 1 || is_batched(ev, p, t) ||
+	       !has_earlier_waiter(ev->cpu->id, se->deadline);
 }
 
 /* A newcomer that must wait does so for no longer than the shortest request on the queue. */
@@ -211,10 +219,11 @@ static void policy_enqueue(const struct event *ev, struct task_struct *p, struct
 			   enum arrival why, struct placement *place)
 {
 	struct policy_cpu *rq = own_queue(ev);
+	u32 runnable = nr_runnable(ev->cpu, ev->rq);
 	struct task_state *curr;
 
-	choose_queue(ev->cpu, &t->policy.se, place);
-	if (nr_runnable(ev->cpu, ev->rq) == 2)
+	choose_queue(ev->cpu, &t->policy.se, runnable == 1 + ev->cpu->busy, place);
+	if (runnable == 2)
 		rq->waiting_since = ev->now;
 	if (why == ARRIVE_REQUEUE)
 		return;
@@ -254,6 +263,8 @@ static enum pick policy_dispatch(const struct event *ev, struct task_struct *pre
 	/* With one candidate there is nothing to compare, which is the common case of a busy pipe.
 	 */
 	if (waiting == 1 && !rival && take_first(ev->cpu, rq->last_queue))
+		return PICK_TAKEN;
+	if (waiting && !ev->cpu->busy && is_uniform(rq) && take_first(ev->cpu, READY(ev->cpu->id)))
 		return PICK_TAKEN;
 	if (waiting && pick_waiter(ev, rival) == PICK_TAKEN)
 		return PICK_TAKEN;

@@ -70,14 +70,18 @@ static bool prefers_waker(const struct event *ev, const struct task_state *t,
 	return load_on(here) + t->policy.se.load < load_on(ev->cpu);
 }
 
-/* What crowding() says of a CPU that is busy in the ordinary way, unless loads are compared. */
+/* What crowding() says of a CPU that is busy in the ordinary way, unless waits are compared. */
 #define ORDINARY 1
 
-/* How badly CPU @id suits a task that must share one; lower is better. */
-__noinline u64 crowding(s32 id, bool by_load)
+/*
+ * How badly CPU @id suits a task that must share one; lower is better. Unless @now is 0 that is
+ * about how long it would wait: for the rest of the running turn, and a slice for each task.
+ */
+__noinline u64 crowding(s32 id, u64 now)
 {
 	const struct cpu_state *cpu = cpu_state(id);
 	const struct rq *rq = cpu_runqueue(id);
+	u64 slice_ns = settings()->slice_ns;
 
 	if (!cpu || !rq || cpu_is_lost(rq))
 		return 3ULL << 60;
@@ -85,31 +89,44 @@ __noinline u64 crowding(s32 id, bool by_load)
 		return (2ULL << 60) + load_on(cpu);
 	if (READ_ONCE(cpu->policy.running_idle) && load_on(cpu) < NICE_0_LOAD / 16)
 		return 0;
-	return ORDINARY + (by_load ? load_on(cpu) : 0);
+	if (!now)
+		return ORDINARY;
+	return ORDINARY + load_on(cpu) * slice_ns / NICE_0_LOAD +
+	       min((u64)time_delta(READ_ONCE(cpu->slice_end), now), slice_ns) / 2;
 }
 
 /*
- * No CPU is idle. Keep @target unless a neighbour runs only the idle class, or @target is held or
- * lost to a higher class. A new task has no cache to keep, and goes @by_load.
+ * No CPU is idle. A task whose cache is warm, and which gives 0 for @now, keeps @target unless a
+ * neighbour runs only the idle class, or @target is held or lost to a higher class. Any other also
+ * moves to wait @margin_ns less. Only a new one, which has no margin, leaves the cache for that.
  */
-__noinline s32 least_crowded(struct task_struct *p __arg_trusted, s32 target, bool by_load)
+__noinline s32 least_crowded(struct task_struct *p __arg_trusted, s32 target, u64 now,
+			     u64 margin_ns)
 {
 	const struct cpu_topology *topo = topology_of(target);
-	u64 least = is_allowed(p, target) ? crowding(target, by_load) : ~0ULL;
+	u64 least = is_allowed(p, target) ? crowding(target, now) : 4ULL << 60;
 
+	if (now && least)
+		least = max((u64)time_delta(least, margin_ns), (u64)ORDINARY);
 	for (u32 i = 0; topo && i < MAX_CANDIDATES; i++) {
 		s32 id = nearest_cpu(topo, i);
 		u64 theirs;
 
-		if (id < 0 || !least || (least == ORDINARY && i + 1 >= topo->llc_size))
+		if (id < 0 || !least ||
+		    (margin_ns && least < 1ULL << 60 && i + 1 >= topo->llc_size))
 			break;
-		theirs = crowding(id, by_load);
+		theirs = crowding(id, now);
 		if (theirs < least && is_allowed(p, id)) {
 			least = theirs;
 			target = id;
 		}
 	}
 	return target;
+}
+
+static bool policy_allows_shortcuts(const struct event *ev)
+{
+	return !ev->cfg->short_placement;
 }
 
 static s32 policy_select_cpu(const struct event *ev, struct task_struct *p, struct task_state *t)
@@ -119,6 +136,7 @@ static s32 policy_select_cpu(const struct event *ev, struct task_struct *p, stru
 	struct cpu_state *here = cpu_state(here_id);
 	struct rq *here_rq = cpu_runqueue(here_id);
 	struct task_state *waker = NULL;
+	u64 cost_ns;
 
 	t->policy.beside_waker = false;
 	if (!topo || !here || !here_rq)
@@ -142,5 +160,10 @@ static s32 policy_select_cpu(const struct event *ev, struct task_struct *p, stru
 	}
 
 	idle = claim_idle_cpu(p, target);
-	return idle >= 0 ? idle : least_crowded(p, target, t->forked);
+	if (idle >= 0)
+		return idle;
+	if (t->forked)
+		return least_crowded(p, target, ev->now, 0);
+	cost_ns = ev->cfg->migration_cost_ns ?: 1;
+	return least_crowded(p, target, ev->now - t->stopped_at > cost_ns ? ev->now : 0, cost_ns);
 }

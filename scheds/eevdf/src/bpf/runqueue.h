@@ -6,6 +6,9 @@
  * two: ready holds tasks that were eligible when queued, by deadline, and pending the rest, by
  * vruntime. A pick promotes the pending tasks that the average has reached, about one on
  * average, and takes the first ready task that is still eligible.
+ *
+ * Tasks that sleep often all have a whole request before them. Among such tasks the two orders are
+ * one, so they are all filed as ready, and the first is eligible without a look at it.
  */
 #pragma once
 
@@ -139,10 +142,35 @@ static __always_inline bool may_promote(const struct policy_cpu *rq)
 	return rq->has_pending && is_eligible(&rq->avg, rq->first_pending);
 }
 
-static __always_inline void choose_queue(struct cpu_state *cpu, const struct entity *se,
+/* Returns whether @se, which is to wait, is as far from its deadline as the last one was. */
+static __always_inline bool note_span(struct policy_cpu *rq, const struct entity *se, bool alone)
+{
+	u64 span = se->deadline - se->vruntime;
+	bool same = span == rq->span;
+
+	if (alone) {
+		rq->has_odd = false;
+	} else if (!same) {
+		rq->has_odd = true;
+		rq->odd_until = rq->latest_deadline;
+	}
+	rq->span = span;
+	if (alone || time_before(rq->latest_deadline, se->deadline))
+		rq->latest_deadline = se->deadline;
+	return same;
+}
+
+/* Whether the first ready task is certain to be eligible, if no task is running. */
+static __always_inline bool is_uniform(const struct policy_cpu *rq)
+{
+	return !rq->has_odd && !rq->has_pending;
+}
+
+/* @se waits on @cpu, @alone or not. */
+static __always_inline void choose_queue(struct cpu_state *cpu, const struct entity *se, bool alone,
 					 struct placement *place)
 {
-	if (is_eligible(&cpu->policy.avg, se->vruntime)) {
+	if (note_span(&cpu->policy, se, alone) || is_eligible(&cpu->policy.avg, se->vruntime)) {
 		place->queue = READY(cpu->id);
 		place->key = se->deadline;
 	} else {
@@ -225,11 +253,14 @@ static __noinline enum pick pick_waiter(const struct event *ev, const struct ent
 			return PICK_NOTHING;
 		t = task_state(p);
 		if (!t || is_eligible(&rq->avg, t->policy.se.vruntime)) {
+			if (!rq->has_pending && cpu->steps == 1 &&
+			    time_before(rq->odd_until, queued_key(p)))
+				rq->has_odd = false;
 			if (take_task(ev, p))
 				return PICK_TAKEN;
 			continue;
 		}
-		/* The average falls when a task leaves with a debt. */
+		/* It was filed here unseen, or the average fell as a task left with a debt. */
 		note_pending(rq, t->policy.se.vruntime);
 		move_task(p, PENDING(cpu->id), t->policy.se.vruntime);
 	}

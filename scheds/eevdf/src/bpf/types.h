@@ -6,6 +6,7 @@
 #include "families/balance_clock.h"
 
 #define POLICY_USES_LOAD
+#define POLICY_KNOWS_URGENCY
 
 /* A rescue is a loan against the task's share, so it is kept small. */
 #define RESCUE_TURN_NS	 MSEC
@@ -43,12 +44,16 @@ struct policy_cpu {
 	u64 protected_until; /* (p) the vruntime up to which the running task stays */
 	u64 first_pending;   /* (r) no pending task has a smaller vruntime */
 	u64 last_queue;	     /* (r) where a task was last queued */
+	u64 span;	     /* (r) from the vruntime to the deadline of that task */
+	u64 latest_deadline; /* (r) of any waiter */
+	u64 odd_until;	     /* (r) of any waiter that has another span, if @has_odd */
 	u64 served;	     /* (p) virtual time from running alone, without joins and leaves */
 	u32 drains;	     /* (p) how often the queue has emptied */
 	u32 shortest_ns;     /* (r) no request on the queue is shorter */
 	u32 longest_ns;	     /* (p) or longer */
 	bool extremes_stale; /* (r) the task that had one of those may have left */
 	bool has_pending;    /* (r) @first_pending is valid */
+	bool has_odd;	     /* (r) there may be such a waiter */
 	bool holding;	     /* (p) the running task has a hold in force */
 	bool rescuing;	     /* (r) the running task was started by the guard */
 	bool running_idle;   /* (p) it is of the idle class */

@@ -36,7 +36,7 @@ static __always_inline bool pull_for_idle(s32 to, s32 from, bool summoner)
 /* CPU @id has nothing to run. */
 __noinline int idle_pull(s32 id)
 {
-	return work_in_sight(id) && pull_nearest(id, pull_for_idle);
+	return pull_nearest(id, pull_for_idle);
 }
 
 /* Take a guaranteed task from CPU @from if that evens out the pressure. */

@@ -213,7 +213,7 @@ static enum pick policy_dispatch(const struct event *ev, struct task_struct *pre
 	    (take_first(ev->cpu, LANE_QUEUE(cpu->id, first->lane)) || take_any(cpu->id, cpu->id)))
 		return PICK_TAKEN;
 	publish_slack(cpu);
-	return idle_pull(cpu->id) ? PICK_TAKEN : PICK_NOTHING;
+	return work_in_sight(cpu->id) && idle_pull(cpu->id) ? PICK_TAKEN : PICK_NOTHING;
 }
 
 static u64 policy_start(const struct event *ev, struct task_struct *p, struct task_state *t,

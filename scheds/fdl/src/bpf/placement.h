@@ -136,6 +136,12 @@ static __noinline s32 place_by_load(const struct event *ev, const struct task_st
 	return best.cpu;
 }
 
+/* A bucket's wakee reserves its CPU, and its waits are recorded. */
+static bool policy_allows_shortcuts(const struct event *ev)
+{
+	return !READ_ONCE(bucket_generation);
+}
+
 static s32 policy_select_cpu(const struct event *ev, struct task_struct *p, struct task_state *t)
 {
 	s32 cpu = claim_idle_cpu(p, ev->cpu->id);

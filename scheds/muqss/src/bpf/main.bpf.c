@@ -60,7 +60,10 @@ static void policy_join(const struct event *ev, struct task_struct *p, struct ta
 {
 	u64 before;
 
-	/* A task whose attributes change while it runs goes on without being queued. */
+	/* It has taken a shortcut past policy_enqueue(). */
+	if (t->asleep)
+		classify(ev, p, t, true);
+	/* A task whose attributes change while it runs goes on without being queued, too. */
 	if (likely(why != ARRIVE_RESTORE))
 		return;
 	before = standing_of(ev, t);

@@ -153,6 +153,11 @@ static __always_inline bool may_preempt(const struct task_struct *p, const struc
 	return !(t->wake_flags & SCX_WAKE_SYNC) && p->policy != SCHED_IDLE;
 }
 
+static bool policy_allows_shortcuts(const struct event *ev)
+{
+	return !smt_nice_applies(ev);
+}
+
 static s32 policy_select_cpu(const struct event *ev, struct task_struct *p, struct task_state *t)
 {
 	s32 cpu = claim_by_rank(p, ev->cpu->id);

@@ -10,7 +10,6 @@
 
 #include "priority.h"
 #include "math/renewal.h"
-#include <bpf_experimental.h>
 
 /* A wakee must be due this much earlier than the running task to preempt it. */
 #define PREEMPT_MARGIN_NS MSEC
@@ -134,25 +133,6 @@ static __always_inline u64 cost_fixed(const struct event *ev, u64 key, s32 last)
 	return NO_KEY - leader + move_margin(ev, last, cpu->id);
 }
 
-/*
- * Whether a task of @key, which would preempt ev->cpu, is to wait a little. If its waker is a worse
- * task, that is a producer which would otherwise lose a CPU at each message.
- */
-static __always_inline bool defer_preemption(const struct event *ev, u64 key)
-{
-	u64 due = ev->cpu->changed_at + ev->cfg->batching_ns;
-	const struct cpu_state *waker;
-
-	if (!time_before(ev->now + MIN_SLICE_NS, due) || bpf_in_interrupt())
-		return false;
-	waker = cpu_state(bpf_get_smp_processor_id());
-	if (!waker || !waker->busy || !outranks(key, waker->policy.contest.running))
-		return false;
-	set_alarm(ev, due);
-	count(CTR_BATCHED_WAKEUPS);
-	return true;
-}
-
 static __always_inline void enqueue_fixed(const struct event *ev, struct task_struct *p,
 					  struct task_state *t, enum arrival why,
 					  struct placement *place)
@@ -163,8 +143,7 @@ static __always_inline void enqueue_fixed(const struct event *ev, struct task_st
 	expire_fixed(ev, p, t);
 	key = place->key = t->policy.key;
 	if (why != ARRIVE_REQUEUE) {
-		if (ev->cpu->busy && outranks(key, rq->contest.running) && !batch_turn_left(ev) &&
-		    (why != ARRIVE_WAKEUP || t->policy.kernel || !defer_preemption(ev, key)))
+		if (ev->cpu->busy && outranks(key, rq->contest.running) && !batch_turn_left(ev))
 			place->urgency = key < rq->contest.challenger ? RUN_NOW : RESCHEDULE;
 		challenge(ev->cpu, key);
 	}
@@ -292,7 +271,8 @@ static __always_inline bool dispatch_fixed(const struct event *ev, struct task_s
 	 */
 	if (t && ((first == NO_KEY && !t->policy.used_ns) || ev->cpu->stop_cause == STOP_YIELDED))
 		local += ev->cfg->pull_margin_ns;
-	if (nr_online_cpus > 1 && (local != NO_KEY || work_in_sight(id)) && pull_better(id, local))
+	if (nr_online_cpus > 1 && (local != NO_KEY || work_in_sight(ev->cpu->id)) &&
+	    pull_better(id, local))
 		return true;
 	return take_local(ev, first, own);
 }

@@ -4,6 +4,8 @@
 
 #include "ule.h"
 
+#define POLICY_KNOWS_URGENCY
+
 /* Each CPU has two queues. The first is served before the second. */
 #define INTERACTIVE(cpu) ((u64)(cpu) << 1)
 #define CALENDAR(cpu)	 ((u64)(cpu) << 1 | 1)

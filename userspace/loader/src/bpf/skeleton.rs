@@ -75,6 +75,7 @@ impl Plan {
     pub fn flags(&self) -> u64 {
         let mut flags = *compat::SCX_OPS_ENQ_LAST
             | *compat::SCX_OPS_ENQ_EXITING
+            | *compat::SCX_OPS_ALLOW_QUEUED_WAKEUP
             | *compat::SCX_OPS_ENQ_MIGRATION_DISABLED;
         if self.partial {
             flags |= *compat::SCX_OPS_SWITCH_PARTIAL;

@@ -1,0 +1,131 @@
+//! The shared ways of a wake-up: batching, shortcuts, and changes to a task that waits.
+
+use std::io::{self, Read, Write};
+
+use scx_tests::prelude::*;
+
+use crate::policies::for_each_policy;
+
+pub fn scenarios() -> Vec<Scenario> {
+    let mut all = vec![
+        Scenario::quick("changes_while_waiting", changes_while_waiting).under("eevdf", &[]),
+        // The two kernels count interrupts in different bits.
+        Scenario::quick("whom_batching_spares", whom_batching_spares)
+            .kernels(&["6.18", "7.3"])
+            .under("ule", &[]),
+    ];
+    // The other two seldom preempt for a producer in the first place.
+    all.extend(["eevdf", "ule", "fdl"].map(|policy| {
+        Scenario::full(format!("producers_batch_{policy}"), producers_batch)
+            .on(Machine::cpus(4))
+            .kernels(&["6.18"])
+            .under(policy, &[])
+            .needs(&["hackbench"])
+    }));
+    all.extend(for_each_policy("shortcuts", shortcuts, |scenario| {
+        scenario.on(Machine::cpus(4)).kernels(&["6.18", "7.3"])
+    }));
+    all
+}
+
+/// By how much `counter` rises during `work`.
+fn rise(g: &Guest, counter: &str, work: impl FnOnce() -> Result<()>) -> Result<f64> {
+    let before = g.scheduler()?.counter(counter)?;
+    work()?;
+    Ok((g.scheduler()?.counter(counter)? - before) as f64)
+}
+
+fn producers_batch(g: &mut Guest) -> Result<()> {
+    let sleeps = || {
+        rise(g, "switches_blocked", || {
+            let hackbench = task().program("hackbench", &["-g", "2", "-f", "10", "-l", "100"])?;
+            hackbench.wait().map(drop)
+        })
+    };
+    let with = sleeps()?;
+    g.scheduler()?.run(&["set", "--batching-us", "0"])?;
+    g.expect("sleeps, against those without batching", with / sleeps()?)
+        .at_most(0.6);
+    Ok(())
+}
+
+/// How many of 200 messages from a `producer`, which never sleeps, a `consumer` has to wait for.
+fn batched(g: &Guest, producer: Builder, consumer: Builder) -> Result<f64> {
+    let (reader, writer) = io::pipe()?;
+    let _consumer = consumer.spawn(|_| {
+        loop {
+            { &reader }.read_exact(&mut [0])?;
+        }
+    })?;
+    sleep(ms(500));
+    let _producer = producer.spawn(|_| {
+        loop {
+            work(us(500));
+            { &writer }.write_all(&[0])?;
+        }
+    })?;
+    sleep(secs(1));
+    rise(g, "batched_wakeups", || {
+        sleep(ms(100));
+        Ok(())
+    })
+}
+
+fn whom_batching_spares(g: &mut Guest) -> Result<()> {
+    let other = Cgroup::new("other")?;
+    g.expect("put off for a producer", batched(g, task(), task())?)
+        .at_least(20.0);
+    g.expect("for a niced one", batched(g, task().nice(1), task())?)
+        .at_most(2.0);
+    g.expect(
+        "for one in another cgroup",
+        batched(g, task().cgroup(&other), task())?,
+    )
+    .at_most(2.0);
+
+    let _hogs = task().count(2).hog()?;
+    sleep(secs(2));
+    let timers = || task().duty_cycle(us(20), us(300))?.samples(1000).map(drop);
+    g.expect("of 1,000 timers", rise(g, "batched_wakeups", timers)?)
+        .at_most(20.0);
+    Ok(())
+}
+
+/// Tasks that start unseen by the policy keep their cgroup's quota.
+fn shortcuts(g: &mut Guest) -> Result<()> {
+    let group = Cgroup::new("limited")?;
+    group.set_max(ms(2), ms(20))?;
+    for (place, member) in [("idle CPUs", task()), ("one CPU", task().cpu(1))] {
+        let pair = member.cgroup(&group).pipe_pair()?;
+        sleep(ms(100));
+        g.expect(
+            &format!("a pair on {place} under a quota of 10%"),
+            measure(secs(1), &[&pair])?.share(&pair),
+        )
+        .near(10.0, 0.3);
+    }
+    Ok(())
+}
+
+/// No callback says that a waiting task has left its queue. The harness audits the accounts.
+fn changes_while_waiting(g: &mut Guest) -> Result<()> {
+    let group = Cgroup::new("moved")?;
+    group.set_weight(300)?;
+    let (hogs, leaver) = (task().count(3).hog()?, task().hog()?);
+    sleep(ms(100));
+    // This task is real-time, so all four wait meanwhile.
+    task().nice(5).apply(&hogs[..1])?;
+    task().cgroup(&group).apply(&hogs[1..2])?;
+    task().policy(Policy::Fifo(1)).apply(&leaver)?;
+    drop(leaver);
+    sleep(ms(200));
+
+    let staying = [&hogs[..1], &hogs[1..2], &hogs[2..]];
+    let window = measure(secs(4), &staying)?;
+    let weights = [("niced", 335.0), ("moved", 3072.0), ("unchanged", 1024.0)];
+    for (hog, (name, weight)) in staying.into_iter().zip(weights) {
+        g.expect(&format!("the {name} hog, %"), window.share(hog))
+            .near(100.0 * weight / 4431.0, 1.5);
+    }
+    Ok(())
+}
