@@ -238,7 +238,7 @@ void BPF_STRUCT_OPS(classic_running, struct task_struct *p)
 	rescued = guard_start(&ev, t);
 	slice = policy_start(&ev, p, t, false);
 	if (unlikely(rescued))
-		slice = guard_turn(&ev, p, t, passed ? RESCUE_TURN_NS : HELD_TURN_NS);
+		slice = guard_turn(p, t, ev.now, passed ? RESCUE_TURN_NS : HELD_TURN_NS);
 	else if (unlikely(!passed))
 		cgroups_turn_back(&ev, t);
 	run_for(&ev, p, t, latency_start(&ev, p, t, slice, passed && !rescued));

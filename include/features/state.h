@@ -57,7 +57,7 @@ struct cgroups_cpu {
 	u64 open_until;	  /* that of the seat @running, or earlier */
 	u64 spare_ledger; /* the running task's, if that has the spare seat */
 	u64 due_at;	  /* when a dispatch has work to do for the gate, or 0 */
-	s32 offered;	  /* (a) the pid of a task that another CPU asks this one to run, or 0 */
+	u32 offered;	  /* (a) the seat of another CPU whose task this one is to run, or 0 */
 	u32 nr_barred;	  /* seats */
 	u16 running;	  /* the seat of the running task, or of the last one */
 	bool reconsider;  /* (a) a seat may have lost the rival that it yields to */

@@ -357,7 +357,7 @@ static __always_inline void cgroups_dispatch(const struct event *ev)
 /* Returns whether it has taken a task that another CPU has offered. */
 static __always_inline bool cgroups_accept(const struct event *ev)
 {
-	return unlikely(READ_ONCE(ev->cpu->cgroups.offered)) && accept_offer(ev->cpu->id);
+	return unlikely(READ_ONCE(ev->cpu->cgroups.offered)) && accept_offer(&ev->cpu->cgroups);
 }
 
 /* Whether the policy's picks in this dispatch must be screened. */
@@ -385,20 +385,22 @@ static __always_inline bool cgroups_screen(const struct event *ev, struct task_s
 static __always_inline bool cgroups_picked(const struct event *ev, bool nothing)
 {
 	struct cgroups_cpu *gate = &ev->cpu->cgroups;
+	bool taken;
 
 	if (likely(!gate->refused))
 		return nothing && unlikely(may_be_holding(ev->now)) &&
 		       take_any_yielding(gate->id, ev->now);
 	hold_refusals(gate, ev->now);
 	owe_gate_dispatch(ev);
+	taken = nothing && !gate->nr_refusals && take_any_open(gate);
 	/* The refused may hide others. Another CPU's can be held only by starting them here. */
-	if (nothing) {
+	if (nothing && !taken) {
 		gate->unscreened = !gate->nr_refusals;
 		scx_bpf_kick_cpu(gate->id, 0);
 	}
 	gate->refused = false;
 	gate->nr_refusals = 0;
-	return false;
+	return taken;
 }
 
 /* An idle CPU has no tick to tell the ledgers that its tasks are gone. */

@@ -7,8 +7,19 @@
 /* How many seats one trip judges. The next goes on from there. */
 #define MAX_REVIEWED 8
 
-/* An empty seat stays barred for this long, so that the policy does not pull its tasks back. */
+/* How long an empty seat stays barred for its share, unless its cgroup has waiters elsewhere. */
 #define LINGER_NS (100 * MSEC)
+
+/* Whether @seat, which is empty and barred, stays so, lest the policy pull its tasks back. */
+static __always_inline bool lingers(const struct cgroups_cpu *gate, const struct seat *seat, u64 now)
+{
+	const struct ledger *ledger;
+
+	if (now - seat->occupied_at < LINGER_NS)
+		return true;
+	ledger = gate->nr_listed <= MAX_REVIEWED ? ledger_of(seat->ledger) : NULL;
+	return ledger && READ_ONCE(ledger->nr_waiting) > 0;
+}
 
 /* Judge the first seat of the ring, and make it the last or retire it. Returns whether it had work.
  */
@@ -29,7 +40,7 @@ __noinline int review_first(struct cgroups_cpu *gate __arg_nonnull, u64 now)
 
 	if (seat->posted.tasks ||
 	    (!seat->dry &&
-	     (nr_seated(seat) || (seat->bar && now - seat->occupied_at < LINGER_NS)))) {
+	     (nr_seated(seat) || (seat->bar && lingers(gate, seat, now))))) {
 		gate->last_listed = seat->index;
 		/* If the running seat has just been barred, this one's first waiter is about to
 		 * run. */

@@ -12,6 +12,9 @@
 #define MAX_OFFER_PEERS 8
 #define MAX_OFFER_SCAN	32
 
+/* An offer names a CPU and its seat, not a task: that CPU may switch between two of the seat's. */
+#define OFFER_SEAT_BITS 16
+
 /* A seat that has been barred or open for this many ticks is likely to stay so. */
 #define LASTING_TICKS 4
 
@@ -54,8 +57,9 @@ __noinline s32 find_movable(const struct cgroups_cpu *gate __arg_nonnull,
 {
 	struct rq *rq = cpu_runqueue(gate->id);
 	struct task_struct *p = first_queued(lane_of(gate, seat));
+	s32 least_reach = to == gate->id ? 1 : 2;
 
-	if (p && p->nr_cpus_allowed > 1 && is_allowed(p, to))
+	if (p && p->nr_cpus_allowed >= least_reach && is_allowed(p, to))
 		return p->pid;
 	if (!rq)
 		return 0;
@@ -63,7 +67,7 @@ __noinline s32 find_movable(const struct cgroups_cpu *gate __arg_nonnull,
 	bpf_repeat(MAX_OFFER_SCAN) {
 		if (!p)
 			break;
-		if (group_address(p) == seat->group && p->nr_cpus_allowed > 1 &&
+		if (group_address(p) == seat->group && p->nr_cpus_allowed >= least_reach &&
 		    queue_holding(p) < 2 * RESERVED_QUEUES && seems_allowed(p, to))
 			return p->pid;
 		p = next_waiter(rq, p);
@@ -80,40 +84,60 @@ __noinline int offer_waiter(const struct cgroups_cpu *gate __arg_nonnull,
 	bpf_for(i, 0, min(nr_peers() - 1, MAX_OFFER_PEERS)) {
 		s32 id = peer_of(gate->id, 1 + (start + i) % (nr_peers() - 1));
 		struct cpu_state *peer;
-		s32 pid;
 
-		if (!would_welcome(id, seat, now))
+		if (!would_welcome(id, seat, now) || !find_movable(gate, seat, id))
 			continue;
-		pid = find_movable(gate, seat, id);
 		peer = cpu_state(id);
-		if (!pid || !peer)
+		if (!peer)
 			continue;
-		WRITE_ONCE(peer->cgroups.offered, pid);
+		WRITE_ONCE(peer->cgroups.offered, gate->id << OFFER_SEAT_BITS | seat->index);
 		scx_bpf_kick_cpu(id, SCX_KICK_PREEMPT);
 		break;
 	}
 	return 0;
 }
 
-/* In a dispatch of CPU @id: run the task that it has been offered, if that still waits. */
-__noinline int accept_offer(s32 id)
+/* In a dispatch of CPU @id: run a task that waits in seat @index of CPU @from. */
+__noinline int take_seated(s32 id, s32 from, u32 index)
 {
-	struct task_struct *p;
+	const struct cpu_state *home = cpu_state(from);
+	const struct seat *seat = home ? seat_at(&home->cgroups, index) : NULL;
 	struct waiter waiter = {};
+	struct task_struct *p;
 	struct event ev;
 
-	if (!open_event(&ev, id))
+	if (!home || !seat)
 		return false;
-	waiter.pid = __sync_lock_test_and_set(&ev.cpu->cgroups.offered, 0);
-	p = bpf_task_from_pid(waiter.pid);
+	waiter.pid = find_movable(&home->cgroups, seat, id);
+	p = waiter.pid ? bpf_task_from_pid(waiter.pid) : NULL;
 	if (!p)
 		return false;
 	waiter.queue = queue_holding(p);
 	bpf_task_release(p);
-	if (waiter.queue >= 2 * RESERVED_QUEUES || !take_waiter(&ev, &waiter))
+	return waiter.queue < 2 * RESERVED_QUEUES && open_event(&ev, id) && take_waiter(&ev, &waiter);
+}
+
+/* In a dispatch: run a task of the seat that @gate's CPU has been offered, if one still waits. */
+static __always_inline bool accept_offer(struct cgroups_cpu *gate)
+{
+	u32 offer = __sync_lock_test_and_set(&gate->offered, 0);
+
+	if (!take_seated(gate->id, offer >> OFFER_SEAT_BITS, offer % (1 << OFFER_SEAT_BITS)))
 		return false;
 	count(CTR_SHARE_MOVES);
 	return true;
+}
+
+/* In a dispatch: run any task of an open seat. In a shared queue, a barred crowd can hide those. */
+__noinline int take_any_open(struct cgroups_cpu *gate __arg_nonnull)
+{
+	struct seat *seat;
+
+	for_each_listed(seat, gate) {
+		if (!seat->bar && nr_seated(seat))
+			return take_seated(gate->id, gate->id, seat->index);
+	}
+	return false;
 }
 
 /* In a dispatch of CPU @id: run a task that CPU @from holds for its share. */

@@ -350,22 +350,26 @@ static __always_inline u64 rescue_round_ns(const struct event *ev, const struct 
 }
 
 /* Begin the turn of @p, which was rescued for @ns. Returns the length that it gets. */
-static u64 guard_turn(const struct event *ev, const struct task_struct *p,
-		      const struct task_state *t, u64 ns)
+__noinline u64 guard_turn(struct task_struct *p __arg_trusted,
+			  const struct task_state *t __arg_nonnull, u64 now, u64 ns)
 {
-	struct guard_cpu *guard = &ev->cpu->guard;
+	struct guard_cpu *guard;
+	struct event ev;
 
+	if (!open_untimed_event(&ev, task_cpu(p)))
+		return ns;
+	guard = &ev.cpu->guard;
 	if (trickles(p))
 		ns = min(ns, TRICKLE_TURN_NS);
 	else if (task_nice(p) > 0)
 		ns = max(ns * (40 - task_nice(p)) / 40, HELD_TURN_NS);
-	ns = fit_turn(ns, nr_runnable(ev->cpu, ev->rq), rescue_round_ns(ev, p));
-	if (ev->cpu->protected) {
-		guard->rescue_after = ev->now + ns * 100 / RESCUE_SHARE_PCT;
+	ns = fit_turn(ns, nr_runnable(ev.cpu, ev.rq), rescue_round_ns(&ev, p));
+	if (ev.cpu->protected) {
+		guard->rescue_after = now + ns * 100 / RESCUE_SHARE_PCT;
 	} else {
 		ns = guard->trickle_left_ns ?: TRICKLE_TURN_NS;
-		guard->trickle_after = ev->now + ns * 100 / TRICKLE_SHARE_PCT;
-		guard->trickle_end = ev->cpu->busy_ns + ns;
+		guard->trickle_after = now + ns * 100 / TRICKLE_SHARE_PCT;
+		guard->trickle_end = ev.cpu->busy_ns + ns;
 		guard->trickle_left_ns = 0;
 	}
 	count(CTR_RESCUES);
