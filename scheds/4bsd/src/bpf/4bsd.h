@@ -55,7 +55,13 @@ static inline u64 nice_cost(s32 nice)
 
 /* Fixed: a task that sleeps this many times as long as it works wakes so many levels better. */
 #define LIGHT_SLEEP_RATIO  4
-#define LIGHT_SLEEP_LEVELS 8
+#define LIGHT_SLEEP_LEVELS 12
+
+/* What longer sleeps may make up for, so that one short sleep does not cost it a hog's turn. */
+#define MAX_THRIFT_NS MSEC
+
+/* The levels for one without any usage, which may yet prove a hog. */
+#define UNPROVEN_LEVELS 4
 
 /* Usage after @seconds at @load. The busier the machine, the longer its memory. decay_cpu() */
 static inline u64 decayed(u64 estcpu, u64 load, u64 seconds)

@@ -71,17 +71,21 @@ static __always_inline void favour_light_task(const struct event *ev, const stru
 					      struct task_state *t)
 {
 	struct policy_task *task = &t->policy;
-	u64 turn_ns = STAT_TICK_NS;
+	u64 turn_ns = time_delta(ev->now, t->stopped_at) / LIGHT_SLEEP_RATIO + task->thrift_ns;
+	s32 levels = LIGHT_SLEEP_LEVELS;
 
-	if (task->usage.estcpu) {
-		turn_ns = time_delta(ev->now, t->stopped_at) / LIGHT_SLEEP_RATIO;
-		if (turn_ns < max((u64)task->burst_ns, MIN_SLICE_NS) || task->dormancy != ASLEEP ||
-		    t->woken_by != WOKEN_BY_INTERRUPT)
-			return;
-	}
+	task->thrift_ns = min((u64)time_delta(turn_ns, task->burst_ns), MAX_THRIFT_NS);
 	if (task->boost || p->policy == SCHED_BATCH || p->policy == SCHED_IDLE)
 		return;
-	task->pri = task->boost = max(task->pri - LIGHT_SLEEP_LEVELS, PRI_MIN_TIMESHARE);
+	if (turn_ns < max((u64)task->burst_ns, MIN_SLICE_NS) || task->dormancy != ASLEEP ||
+	    t->woken_by != WOKEN_BY_INTERRUPT) {
+		if (task->usage.estcpu)
+			return;
+		levels = UNPROVEN_LEVELS;
+	}
+	if (!task->usage.estcpu)
+		turn_ns = STAT_TICK_NS;
+	task->pri = task->boost = max(task->pri - levels, PRI_MIN_TIMESHARE);
 	task->left_ns = min(task->left_ns, max(turn_ns, MSEC));
 }
 

@@ -17,8 +17,9 @@ struct policy_task {
 	u64 bequest;  /* atomic: the usage of children that have exited, in ns, not yet in @usage */
 	u64 left_ns;  /* of its quantum */
 	u32 burst_ns; /* CPU time since it last woke, up to a second */
-	u8 pri;	      /* (a) the pass updates it while the task waits */
-	u8 boost;     /* the priority that it woke with, if that is not its own; or 0 */
+	u32 thrift_ns; /* fixed: what its sleeps have earned beyond its bursts */
+	u8 pri;	       /* (a) the pass updates it while the task waits */
+	u8 boost;      /* the priority that it woke with, if that is not its own; or 0 */
 	u8 dormancy;
 	bool bequeathed;
 	bool restricted; /* (w) it will wait in one CPU's queue */
