@@ -13,6 +13,7 @@
 #include "core/switch.h"
 #include "features/audit.h"
 #include "features/cgroups/cgroups.h"
+#include "features/companions.h"
 #include "features/guard/guard.h"
 #include "features/handoff.h"
 #include "features/latency/latency.h"
@@ -47,6 +48,8 @@ s32 BPF_STRUCT_OPS(classic_select_cpu, struct task_struct *p, s32 prev_cpu, u64 
 	ev.now = unlocked_now();
 	t->wake_flags = wake_flags;
 	note_waker(t);
+	if (may_take_shortcut(&ev) && companions_gather(&ev, p, t))
+		return bpf_get_smp_processor_id();
 	cpu = policy_select_cpu(&ev, p, t);
 	if (likely(cpu >= 0 && cpu < nr_cpu_ids))
 		return cgroups_select_cpu(&ev, p, t, latency_select_cpu(&ev, p, t, cpu));

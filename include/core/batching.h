@@ -44,7 +44,7 @@ __weak __noinline int may_wait_a_batch(struct task_struct *p __arg_trusted,
 	if (is_kthread(p) || policy_has_promised(t) || policy_is_urgent(&ev, t))
 		return false;
 	running = ev.rq->curr;
-	return !is_niced(running) && group_address(running) == group_address(p);
+	return !is_niced(running) && share_a_cgroup(p, running);
 }
 
 /*

@@ -78,6 +78,7 @@ struct task_state {
 
 	struct guard_task guard;
 	struct latency_task latency;
+	struct companions_task companions;
 	struct cgroups_task cgroups;
 	struct power_task power;
 	struct rule_cache rule;

@@ -17,6 +17,11 @@ struct bookmark {
 #define MAX_NOTED_KTHREADS 32
 #define MAX_NOTED_VITAL	   (MAX_NOTED_KTHREADS + 8)
 
+struct companions_task {
+	u8 waker : 6;  /* (w) the low bits of the pid that last woke it synchronously */
+	u8 streak : 2; /* (w) how often in a row, up to FOLLOWER_STREAK */
+};
+
 struct guard_task {
 	u8 turn; /* (r) enum guard_turn: what it was taken for, until it starts */
 };

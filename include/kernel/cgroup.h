@@ -72,6 +72,20 @@ static __always_inline bool is_autogroup(const struct task_group *tg)
 	return !tg->css.cgroup;
 }
 
+static __always_inline bool is_in_root(u64 address)
+{
+	return !group_at(address)->parent || is_autogroup(group_at(address));
+}
+
+/* Sessions do not count: a server such as PostgreSQL starts one for each connection. */
+static __always_inline bool share_a_cgroup(const struct task_struct *p,
+					   const struct task_struct *other)
+{
+	u64 own = group_address(p), theirs = group_address(other);
+
+	return own == theirs || (is_in_root(own) && is_in_root(theirs));
+}
+
 static __always_inline u32 autogroup_id(const struct task_group *tg)
 {
 	const struct task_group___sessions *group = (void *)tg;

@@ -1,10 +1,12 @@
-//! The shared ways of a wake-up: batching, shortcuts, and changes to a task that waits.
+//! The shared ways of a wake-up: batching, shortcuts, companions, and changes to a task that waits.
 
 use std::io::{self, Read, Write};
+use std::os::unix::net::UnixStream;
 
 use scx_tests::prelude::*;
 
-use crate::policies::for_each_policy;
+use crate::cgroups::tenants::enter_a_session;
+use crate::policies::{for_each_policy, on};
 
 pub fn scenarios() -> Vec<Scenario> {
     let mut all = vec![
@@ -22,8 +24,17 @@ pub fn scenarios() -> Vec<Scenario> {
             .under(policy, &[])
             .needs(&["hackbench"])
     }));
-    all.extend(for_each_policy("shortcuts", shortcuts, |scenario| {
-        scenario.on(Machine::cpus(4)).kernels(&["6.18", "7.3"])
+    all.extend(for_each_policy(
+        "shortcuts",
+        shortcuts,
+        on(Machine::cpus(4), &["6.18", "7.3"]),
+    ));
+    // The other two share queues between CPUs, so it matters little where a task wakes.
+    all.extend(["eevdf", "ule", "fdl"].map(|policy| {
+        Scenario::full(format!("companions_{policy}"), companions)
+            .on(Machine::cpus(4).interleaved())
+            .kernels(&["6.18"])
+            .under(policy, &[])
     }));
     all
 }
@@ -104,6 +115,59 @@ fn shortcuts(g: &mut Guest) -> Result<()> {
         )
         .near(10.0, 0.3);
     }
+    Ok(())
+}
+
+/// A client that keeps two servers busy, each in a session of its own as PostgreSQL's are.
+fn client_and_servers() -> Result<[Tasks; 3]> {
+    let server = || {
+        let (near, far) = UnixStream::pair()?;
+        let server = task().spawn(|_| {
+            enter_a_session()?;
+            loop {
+                { &far }.read_exact(&mut [0])?;
+                work(us(300));
+                { &far }.write_all(&[0])?;
+            }
+        })?;
+        { &near }.write_all(&[0])?;
+        anyhow::Ok((near, server))
+    };
+    let ((first, one), (second, other)) = (server()?, server()?);
+    let client = task().spawn(|probe| {
+        loop {
+            for mut socket in [&first, &second] {
+                socket.read_exact(&mut [0])?;
+                work(us(100));
+                socket.write_all(&[0])?;
+                probe.count();
+            }
+        }
+    })?;
+    Ok([client, one, other])
+}
+
+fn companions(g: &mut Guest) -> Result<()> {
+    let groups = (0..g.cpus()).map(|_| client_and_servers());
+    let groups = groups.collect::<Result<Vec<_>>>()?;
+    let clients = Vec::from_iter(groups.iter().map(|[client, ..]| &client[..]));
+    let per_100_requests = |counter| {
+        sleep(ms(100));
+        let mut requests = 0;
+        let rise = rise(g, counter, || {
+            let window = measure(ms(200), &clients)?;
+            requests = clients.iter().map(|one| window.usage(one).operations).sum();
+            Ok(())
+        })?;
+        anyhow::Ok(100.0 * rise / requests as f64)
+    };
+    g.expect("holds in 100 requests", per_100_requests("share_holds")?)
+        .at_most(2.0);
+    let gathered = per_100_requests("migrations_llc")?;
+    g.scheduler()?.run(&["set", "--handoff", "off"])?;
+    let scattered = per_100_requests("migrations_llc")?;
+    g.expect("migrations in 100 requests", gathered)
+        .at_most(scattered / 2.0);
     Ok(())
 }
 

@@ -30,7 +30,10 @@ static __always_inline void vacate(struct cgroups_cpu *gate, struct seat *seat,
 {
 	__sync_fetch_and_sub(&seat->members, member_of_weight(t->cgroups.weight));
 	t->cgroups.cpu = NO_CPU;
-	if (unlikely(seat->awaited) && !nr_seated(seat)) {
+	if (nr_seated(seat))
+		return;
+	WRITE_ONCE(seat->emptied, EMPTIED_REVIEWS);
+	if (unlikely(seat->awaited)) {
 		WRITE_ONCE(seat->awaited, false);
 		WRITE_ONCE(gate->reconsider, true);
 		if (gate->id != bpf_get_smp_processor_id())

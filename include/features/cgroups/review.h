@@ -11,7 +11,8 @@
 #define LINGER_NS (100 * MSEC)
 
 /* Whether @seat, which is empty and barred, stays so, lest the policy pull its tasks back. */
-static __always_inline bool lingers(const struct cgroups_cpu *gate, const struct seat *seat, u64 now)
+static __always_inline bool lingers(const struct cgroups_cpu *gate, const struct seat *seat,
+				    u64 now)
 {
 	const struct ledger *ledger;
 
@@ -37,14 +38,17 @@ __noinline int review_first(struct cgroups_cpu *gate __arg_nonnull, u64 now)
 		judge_seat(gate, seat, now, true);
 	if (nr_seated(seat))
 		seat->occupied_at = now;
+	seat->emptied -= seat->emptied > 0;
 
 	if (seat->posted.tasks ||
-	    (!seat->dry &&
-	     (nr_seated(seat) || (seat->bar && lingers(gate, seat, now))))) {
+	    (!seat->dry && (nr_seated(seat) || (seat->bar && lingers(gate, seat, now))))) {
 		gate->last_listed = seat->index;
-		/* If the running seat has just been barred, this one's first waiter is about to
-		 * run. */
-		if (nr_online_cpus > 1 && !seat->dry && shares_apply() &&
+		/*
+		 * If the running seat has just been barred, this one's first waiter is about to
+		 * run. Tasks that come and go are being served, and a move would part them from
+		 * those that they wake.
+		 */
+		if (nr_online_cpus > 1 && !seat->dry && shares_apply() && !seat->emptied &&
 		    seat->posted.waiting > (running->bar && !seat->bar))
 			offer_waiter(gate, seat, now);
 		return judged;

@@ -22,6 +22,9 @@ const volatile u32 seats_per_cpu = 64;
 
 #define MAX_SEAT_PROBES 32
 
+/* For how many reviews a seat remembers having been empty. */
+#define EMPTIED_REVIEWS 2
+
 /* seat.members has the tasks' weights above their number, so that one atomic step changes both. */
 #define MEMBER_BITS 24
 
@@ -46,6 +49,7 @@ struct seat {
 	bool listed;
 	bool timed;   /* it is in its CPU's heap of looks */
 	bool awaited; /* (a) some seat yields to it */
+	u8 emptied;   /* (a) set as its last task leaves; each review counts it down */
 	bool idle;
 	u64 leaf_members; /* see struct posting; 0 if tasks keep their own loads */
 	u64 worth;

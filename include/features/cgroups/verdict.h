@@ -46,6 +46,20 @@ static __always_inline bool can_contend(const struct seat *seat, const struct se
 	       !other->dry && other->realm == seat->realm;
 }
 
+static __always_inline bool is_session(const struct seat *seat)
+{
+	return seat->ledger & AUTOGROUP_LEDGER || seat->ledger == (ROOT_LEDGER | OWN_TASKS);
+}
+
+/*
+ * Whether @seat owes @other nothing for now. A server may start a session for each connection, and
+ * would then be held at each message. So a session counts only while it keeps wanting the CPU.
+ */
+static __always_inline bool is_excused(const struct seat *seat, const struct seat *other)
+{
+	return READ_ONCE(other->emptied) && is_session(seat) && is_session(other);
+}
+
 /*
  * Have @seat yield to the one at @index if it is a quantum ahead, or has been and is not yet level.
  * Otherwise lower its allowance to what would take it that far.
@@ -56,7 +70,7 @@ __noinline int contend(struct cgroups_cpu *gate __arg_nonnull, struct seat *seat
 	struct seat *other = seat_at(gate, index), *last;
 	struct standing standing = {};
 
-	if (!other || !can_contend(seat, other))
+	if (!other || !can_contend(seat, other) || is_excused(seat, other))
 		return false;
 	gate->comparisons++;
 	if (!compare_ledgers(seat->ledger, other->ledger, now, &standing) || !standing.owed)
@@ -150,7 +164,8 @@ __noinline int meet(struct cgroups_cpu *gate __arg_nonnull, struct seat *seat __
 	struct seat *running = seat_at(gate, gate->running);
 	struct standing standing = {};
 
-	if (!running || !can_contend(seat, running) || !seat->listed || !shares_apply())
+	if (!running || !can_contend(seat, running) || !seat->listed || !shares_apply() ||
+	    is_excused(running, seat))
 		return POLICY_DECIDES;
 	if (seat->met != running->index) {
 		seat->met = running->index;

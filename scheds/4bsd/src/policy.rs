@@ -69,7 +69,5 @@ pub const POLICY: Policy = Policy {
         TaskClass::new("niced", "Tasks of positive nice, and SCHED_IDLE tasks"),
     ],
     max_wait_ms: 1000,
-    // Its consumers seldom outrank their producers.
-    batching_us: 0,
     ..Policy::new("4bsd", "FreeBSD's 4BSD: the least recent usage runs first")
 };

@@ -75,8 +75,6 @@ pub const POLICY: Policy = Policy {
     ],
     rule_keys: RULE_KEYS,
     max_wait_ms: 1000,
-    // Its consumers seldom outrank their producers.
-    batching_us: 0,
     ..Policy::new(
         "muqss",
         "MuQSS: earliest virtual deadline first, on multiple queues",

@@ -4,6 +4,7 @@ use scx_tests::prelude::*;
 
 use super::cpus_used;
 use super::tenants::Tenant::{self, Barrier, Heirs, Hogs, Ring, Sleepers};
+use super::tenants::enter_a_session;
 use crate::policies::{MODES, POLICIES, for_each_policy};
 
 /// From Linux 7.3 the default counts a weight once per busy CPU.
@@ -141,15 +142,7 @@ fn sessions(g: &mut Guest) -> Result<()> {
     write(switch, 1)?;
     let session = |threads: usize| {
         task().spawn(move |probe| {
-            // The leader of a process group cannot start a session, so its child does.
-            // SAFETY: no pointers, and this process has one thread.
-            if unsafe { libc::fork() } != 0 {
-                sleep(secs(3600));
-            }
-            // SAFETY: no pointers.
-            ensure!(unsafe {
-                libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL) == 0 && libc::setsid() > 0
-            });
+            enter_a_session()?;
             std::thread::scope(|scope| {
                 for _ in 0..threads {
                     scope.spawn(|| {

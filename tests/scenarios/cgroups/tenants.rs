@@ -25,6 +25,20 @@ pub fn start_thread(body: impl FnOnce() + Send + 'static) {
     builder.spawn(body).expect("a thread starts");
 }
 
+/// In a task that has one thread: goes on in a session of its own, and so in an autogroup.
+pub fn enter_a_session() -> Result<()> {
+    // The leader of a process group cannot start a session, so its child does.
+    // SAFETY: no pointers, and this process has one thread.
+    if unsafe { libc::fork() } != 0 {
+        sleep(secs(3600));
+    }
+    // SAFETY: no pointers.
+    ensure!(unsafe {
+        libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL) == 0 && libc::setsid() > 0
+    });
+    Ok(())
+}
+
 fn ring(length: usize, tokens: usize) {
     let (senders, receivers): (Vec<_>, Vec<_>) = (0..length).map(|_| mpsc::channel()).unzip();
     for (place, own) in receivers.into_iter().enumerate() {

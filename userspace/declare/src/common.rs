@@ -37,12 +37,12 @@ pub fn settings(policy: &Policy) -> Vec<Setting> {
         Setting::switch(
             "handoff",
             true,
-            "Let a wakee skip the queues if its CPU is idle, or has only a task that is about to sleep",
+            "Let a wakee skip the queues if its CPU is idle or about to be, and stay with a waker that it serves",
         ),
         Setting::duration(
             "batching-us",
             0..=10_000,
-            policy.batching_us,
+            3000,
             "How long a task that passes messages runs before another of its cgroup that is being fed \
              may preempt it. More lets producers pass more messages per switch",
         )

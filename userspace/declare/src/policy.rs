@@ -107,8 +107,6 @@ pub struct Policy {
     pub presets: &'static [Preset],
     /// Its default for `--max-wait-ms`.
     pub max_wait_ms: i64,
-    /// The default of `--batching-us`.
-    pub batching_us: i64,
     /// Refuses settings that contradict one another.
     pub validate: Option<Validator>,
     /// Refuses a rule whose keys contradict one another.
@@ -129,7 +127,6 @@ impl Policy {
             cgroup_figures: &[],
             presets: &[],
             max_wait_ms: 5000,
-            batching_us: 3000,
             validate: None,
             validate_rule: None,
         }
