@@ -56,7 +56,7 @@ pub fn scenarios() -> Vec<Scenario> {
             ),
             with_each_policy(
                 "new_hogs",
-                |g, policy| expect_rows(g, policy, &crowds::new_hogs()),
+                |g, policy| expect_rows(g, policy, &crowds::new_hogs(policy)),
                 on(four.clone().shift(2).interleaved(), &["7.3"]),
             ),
             with_each_policy(
