@@ -174,7 +174,14 @@ fn compare(g: &mut Guest, seed: u64) -> Result<()> {
     let left = (tops.map(|i| used[i]).sum::<f64>() / cpus as f64 + idle / 100.0).min(1.0);
     g.expect("used outside the tree, %", 100.0 * (1.0 - left))
         .at_most(if cpus > 4 { 10.0 } else { 4.0 });
-    let error = |i: usize| 100.0 * (used[i] - left * due[i]).abs() / cpus as f64;
+    // A tenant that sleeps may leave CPUs idle that nobody else may use. That is no loss of share.
+    let error = |i: usize| {
+        let shortfall = 100.0 * (left * due[i] - used[i]) / cpus as f64;
+        match tree[i].tenant {
+            Some((Tenant::Hogs(_), _)) | None => shortfall.abs(),
+            Some(_) => (shortfall - idle).max(-shortfall),
+        }
+    };
     let worst = (0..tree.len()).map(error).fold(0.0, f64::max);
     if worst > 2.0 {
         for (index, node) in tree.iter().enumerate() {
