@@ -360,7 +360,7 @@ static __always_inline void cgroups_dispatch(const struct event *ev)
 /* Returns whether it has taken a task that another CPU has offered. */
 static __always_inline bool cgroups_accept(const struct event *ev)
 {
-	return unlikely(READ_ONCE(ev->cpu->cgroups.offered)) && accept_offer(&ev->cpu->cgroups);
+	return unlikely(READ_ONCE(ev->cpu->cgroups.offered)) && accept_offer(ev);
 }
 
 /* Whether the policy's picks in this dispatch must be screened. */

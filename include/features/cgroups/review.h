@@ -45,10 +45,11 @@ __noinline int review_first(struct cgroups_cpu *gate __arg_nonnull, u64 now)
 		gate->last_listed = seat->index;
 		/*
 		 * If the running seat has just been barred, this one's first waiter is about to
-		 * run. Tasks that come and go are being served, and a move would part them from
-		 * those that they wake.
+		 * run. A session whose tasks come and go is being served, and a move would part
+		 * them from those that they wake.
 		 */
-		if (nr_online_cpus > 1 && !seat->dry && shares_apply() && !seat->emptied &&
+		if (nr_online_cpus > 1 && !seat->dry && shares_apply() &&
+		    !(seat->emptied && is_session(seat)) &&
 		    seat->posted.waiting > (running->bar && !seat->bar))
 			offer_waiter(gate, seat, now);
 		return judged;

@@ -15,6 +15,10 @@
 /* An offer names a CPU and its seat, not a task: that CPU may switch between two of the seat's. */
 #define OFFER_SEAT_BITS 16
 
+/* In the middle of that switch neither is waiting, so an offer that fails is tried once more. */
+#define OFFER_RETRIED  (1U << 31)
+#define OFFER_RETRY_NS (100 * USEC)
+
 /* A seat that has been barred or open for this many ticks is likely to stay so. */
 #define LASTING_TICKS 4
 
@@ -114,18 +118,24 @@ __noinline int take_seated(s32 id, s32 from, u32 index)
 		return false;
 	waiter.queue = queue_holding(p);
 	bpf_task_release(p);
-	return waiter.queue < 2 * RESERVED_QUEUES && open_event(&ev, id) && take_waiter(&ev, &waiter);
+	return waiter.queue < 2 * RESERVED_QUEUES && open_event(&ev, id) &&
+	       take_waiter(&ev, &waiter);
 }
 
-/* In a dispatch: run a task of the seat that @gate's CPU has been offered, if one still waits. */
-static __always_inline bool accept_offer(struct cgroups_cpu *gate)
+/* In a dispatch: run a task of the seat that ev->cpu has been offered, if one still waits. */
+static __always_inline bool accept_offer(const struct event *ev)
 {
-	u32 offer = __sync_lock_test_and_set(&gate->offered, 0);
+	u32 *offered = &ev->cpu->cgroups.offered, offer = __sync_lock_test_and_set(offered, 0);
 
-	if (!take_seated(gate->id, offer >> OFFER_SEAT_BITS, offer % (1 << OFFER_SEAT_BITS)))
-		return false;
-	count(CTR_SHARE_MOVES);
-	return true;
+	if (take_seated(ev->cpu->id, (offer & ~OFFER_RETRIED) >> OFFER_SEAT_BITS, (u16)offer)) {
+		count(CTR_SHARE_MOVES);
+		return true;
+	}
+	if (!(offer & OFFER_RETRIED)) {
+		WRITE_ONCE(*offered, offer | OFFER_RETRIED);
+		owe_dispatch(ev, ev->now + OFFER_RETRY_NS);
+	}
+	return false;
 }
 
 /* In a dispatch: run any task of an open seat. In a shared queue, a barred crowd can hide those. */
