@@ -74,14 +74,14 @@ static bool prefers_waker(const struct event *ev, const struct task_state *t,
 #define ORDINARY 1
 
 /*
- * How badly CPU @id suits a task that must share one; lower is better. Unless @now is 0 that is
- * about how long it would wait: for the rest of the running turn, and a slice for each task.
+ * How badly CPU @id suits a task that must share one; lower is better. With @by_wait that is about
+ * how long it would wait: a slice for each task. How soon the running one ends is no guide, since
+ * another with an earlier deadline then comes first.
  */
-__noinline u64 crowding(s32 id, u64 now)
+__noinline u64 crowding(s32 id, bool by_wait)
 {
 	const struct cpu_state *cpu = cpu_state(id);
 	const struct rq *rq = cpu_runqueue(id);
-	u64 slice_ns = settings()->slice_ns;
 
 	if (!cpu || !rq || cpu_is_lost(rq))
 		return 3ULL << 60;
@@ -89,24 +89,21 @@ __noinline u64 crowding(s32 id, u64 now)
 		return (2ULL << 60) + load_on(cpu);
 	if (READ_ONCE(cpu->policy.running_idle) && load_on(cpu) < NICE_0_LOAD / 16)
 		return 0;
-	if (!now)
-		return ORDINARY;
-	return ORDINARY + load_on(cpu) * slice_ns / NICE_0_LOAD +
-	       min((u64)time_delta(READ_ONCE(cpu->slice_end), now), slice_ns) / 2;
+	return ORDINARY + (by_wait ? load_on(cpu) * settings()->slice_ns / NICE_0_LOAD : 0);
 }
 
 /*
- * No CPU is idle. A task whose cache is warm, and which gives 0 for @now, keeps @target unless a
- * neighbour runs only the idle class, or @target is held or lost to a higher class. Any other also
- * moves to wait @margin_ns less. Only a new one, which has no margin, leaves the cache for that.
+ * No CPU is idle. A task whose cache is warm keeps @target unless a neighbour runs only the idle
+ * class, or @target is held or lost to a higher class. A @cold one also moves to wait @margin_ns
+ * less. Only a new one, which has no margin, leaves the cache for that.
  */
-__noinline s32 least_crowded(struct task_struct *p __arg_trusted, s32 target, u64 now,
+__noinline s32 least_crowded(struct task_struct *p __arg_trusted, s32 target, bool cold,
 			     u64 margin_ns)
 {
 	const struct cpu_topology *topo = topology_of(target);
-	u64 least = is_allowed(p, target) ? crowding(target, now) : 4ULL << 60;
+	u64 least = is_allowed(p, target) ? crowding(target, cold) : 4ULL << 60;
 
-	if (now && least)
+	if (cold && least)
 		least = max((u64)time_delta(least, margin_ns), (u64)ORDINARY);
 	for (u32 i = 0; topo && i < MAX_CANDIDATES; i++) {
 		s32 id = nearest_cpu(topo, i);
@@ -115,7 +112,7 @@ __noinline s32 least_crowded(struct task_struct *p __arg_trusted, s32 target, u6
 		if (id < 0 || !least ||
 		    (margin_ns && least < 1ULL << 60 && i + 1 >= topo->llc_size))
 			break;
-		theirs = crowding(id, now);
+		theirs = crowding(id, cold);
 		if (theirs < least && is_allowed(p, id)) {
 			least = theirs;
 			target = id;
@@ -163,7 +160,7 @@ static s32 policy_select_cpu(const struct event *ev, struct task_struct *p, stru
 	if (idle >= 0)
 		return idle;
 	if (t->forked)
-		return least_crowded(p, target, ev->now, 0);
+		return least_crowded(p, target, true, 0);
 	cost_ns = ev->cfg->migration_cost_ns ?: 1;
-	return least_crowded(p, target, ev->now - t->stopped_at > cost_ns ? ev->now : 0, cost_ns);
+	return least_crowded(p, target, ev->now - t->stopped_at > cost_ns, cost_ns);
 }
