@@ -65,10 +65,14 @@ static __always_inline u32 user_digest(struct task_struct *p)
 #endif
 }
 
+/* For a moment between taking its SIGKILL and PF_EXITING, only this shows that a thread dies. */
+#define SIGNAL_GROUP_EXIT 0x4
+
 /* Whether @p will end, stop or freeze before it next reaches user mode. */
 static __always_inline bool is_halting(const struct task_struct *p)
 {
-	return (p->flags & PF_EXITING) | (p->pending.signal.sig[0] & (SIGKILL_BIT | SIGSTOP_BIT)) |
+	return (p->flags & PF_EXITING) | (untrusted(p)->signal->flags & SIGNAL_GROUP_EXIT) |
+	       (p->pending.signal.sig[0] & (SIGKILL_BIT | SIGSTOP_BIT)) |
 	       (p->jobctl & (JOBCTL_STOP_PENDING | JOBCTL_TRAP_STOP | JOBCTL_TRAP_FREEZE));
 }
 

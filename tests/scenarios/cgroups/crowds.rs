@@ -244,13 +244,19 @@ fn stop_freeze_and_kill(g: &mut Guest) -> Result<()> {
     g.expect("freezing all, ms", time_until(&group, "frozen 1")?)
         .at_most(900.0);
     group.set("cgroup.freeze", 0)?;
-    sleep(secs(1));
-    threads.signal(libc::SIGKILL);
-    g.expect(
-        "killing the threads alone, ms",
-        until_all(") Z ", &threads)?,
-    )
-    .at_most(400.0);
+    // A thread is seldom preempted just between taking the signal and starting to exit.
+    let mut crowds = vec![threads];
+    group.set("cpu.max", "max")?;
+    for _ in 0..7 {
+        crowds.push(task().cgroup(&group).thread_crowd(64)?);
+    }
+    group.set_max(ms(10), PERIOD)?;
+    for threads in &crowds {
+        sleep(secs(1));
+        threads.signal(libc::SIGKILL);
+        g.expect("killing 64 threads alone, ms", until_all(") Z ", threads)?)
+            .at_most(400.0);
+    }
     Ok(())
 }
 
