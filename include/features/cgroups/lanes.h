@@ -11,7 +11,7 @@
 #include "features/cgroups/passes.h"
 
 /* How many tasks and seats one dispatch looks at for a release, and when it goes on. */
-#define MAX_RELEASES	 12
+#define MAX_RELEASES	 8
 #define RELEASE_PAUSE_NS (250 * USEC)
 
 /* A task that is held as it wakes goes ahead of those that have waited less than this. */
