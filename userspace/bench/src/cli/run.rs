@@ -3,14 +3,18 @@
 use std::fs::File;
 use std::io::{self, Write};
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use scx_bench::experiments::{self, Experiment, Setup, find_program};
 use scx_bench::results::{FORMAT, Results};
-use scx_bench::{Policy, read, task};
+use scx_bench::{Policy, ms, read, sleep, task};
 
 use super::RunArgs;
 use super::scheduler::{self, Attachment, Choice, KERNEL, Scheduler};
+
+/// After a change of scheduler, the loader and the kernel's clean-up are busy for a while.
+const SETTLING: Duration = ms(300);
 
 static INTERRUPTED: AtomicBool = AtomicBool::new(false);
 
@@ -140,6 +144,7 @@ pub fn run(args: &RunArgs) -> Result<(Results, Result<()>)> {
         let (line, choice) = &lines[stint[0]];
         ensure!(!INTERRUPTED.load(Ordering::Relaxed), "interrupted");
         let mut scheduler = Scheduler::start(choice).with_context(|| format!("loading {line}"))?;
+        sleep(SETTLING);
         for experiment in stint.iter().flat_map(|_| &chosen) {
             ensure!(!INTERRUPTED.load(Ordering::Relaxed), "interrupted");
             done += 1;
