@@ -97,10 +97,9 @@ pub fn rows() -> Vec<Row> {
         |kernel| 2.0 * kernel,
         p99_ms(12, us(300)),
     ));
-    // docs/ule.md states this loss.
     rows.push(row(
         label("6 pairs with queries of 1 ms"),
-        |kernel| 2.5 * kernel,
+        |kernel| 2.0 * kernel,
         p99_ms(6, ms(1)),
     ));
     rows
