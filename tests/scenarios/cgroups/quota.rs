@@ -14,7 +14,10 @@ pub fn scenarios() -> Vec<Scenario> {
     let shape = |scenario: Scenario| scenario.on(Machine::cpus(4)).kernels(&["6.16", "7.3"]);
     let eevdf = |scenario: Scenario| shape(scenario).under("eevdf", &[]);
     let mut all = for_each_policy("delivered", delivered, shape);
-    all.extend(for_each_policy("tiny_quota", tiny_quota, shape));
+    // With long turns, a run of 100 us would be billed for the other CPUs' turns too.
+    all.extend(for_each_policy("tiny_quota", tiny_quota, |scenario| {
+        shape(scenario).on(Machine::cpus(4).interleaved())
+    }));
     all.extend(for_each_policy("tiny_quota_on_one_cpu", tiny_quota, |s| s));
     all.extend([
         Scenario::quick("released_after_a_pull", released_after_a_pull)
@@ -82,9 +85,11 @@ fn tiny_quota(g: &mut Guest) -> Result<()> {
     );
     sleep(secs(10));
     let window = measure(secs(50), &[&threads, &others])?;
-    // The quota, and a turn of 100 us for each thread every 10 s.
+    // The quota, and a turn of 100 us for each thread every 10 s. Its two switches are
+    // billed too, and each further CPU on the one clock slows those down.
+    let turn_s = 100e-6 + 25e-6 * (g.cpus() - 1) as f64;
     g.expect("200 threads, CPUs", window.share(&threads) / 100.0)
-        .at_most(0.001 + 200.0 * 100e-6 / 10.0);
+        .at_most(0.001 + 200.0 * turn_s / 10.0);
     g.expect("the other tasks, CPUs", window.share(&others) / 100.0)
         .at_least(0.975 * g.cpus() as f64);
     let idle = window
