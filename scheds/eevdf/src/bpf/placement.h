@@ -102,10 +102,13 @@ __noinline s32 least_crowded(struct task_struct *p __arg_trusted, s32 target, bo
 {
 	const struct cpu_topology *topo = topology_of(target);
 	u64 least = is_allowed(p, target) ? crowding(target, cold) : 4ULL << 60;
+	u32 i;
 
+	if (!topo)
+		return target;
 	if (cold && least)
 		least = max((u64)time_delta(least, margin_ns), (u64)ORDINARY);
-	for (u32 i = 0; topo && i < MAX_CANDIDATES; i++) {
+	bpf_for(i, 0, MAX_CANDIDATES) {
 		s32 id = nearest_cpu(topo, i);
 		u64 theirs;
 
