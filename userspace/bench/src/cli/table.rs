@@ -3,6 +3,9 @@
 use scx_bench::results::Results;
 use scx_bench::suite::{self, KERNEL};
 
+/// One scheduler's ratio to the kernel's, for each program.
+type Column = [(&'static str, f64)];
+
 /// Three significant digits, or all before the point, in groups of three.
 pub fn number(value: f64) -> String {
     let decimals = match value.abs() {
@@ -78,7 +81,7 @@ type Ratios = fn(&Results, &str) -> Vec<(&'static str, f64)>;
 /// A row for each of the suite's programs that ran under the kernel's scheduler, and their mean.
 fn ratios(results: &Results, schedulers: &[&String], title: &str, of: Ratios) -> Vec<Vec<String>> {
     let columns = Vec::from_iter(schedulers.iter().map(|line| of(results, line)));
-    let row = |label: &str, value: &dyn Fn(&[(&str, f64)]) -> f64| {
+    let row = |label: &str, value: &dyn Fn(&Column) -> f64| {
         let cell = |column: &Vec<_>| match value(column) {
             ratio if ratio.is_finite() => number(ratio),
             _ => "-".into(),
