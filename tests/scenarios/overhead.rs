@@ -3,7 +3,7 @@
 use scx_tests::prelude::*;
 use serde_json::Value;
 
-use crate::policies::{POLICIES, for_each_policy, needing_all};
+use crate::policies::{POLICIES, for_each_policy, max_load_s, needing_all};
 
 /// Each policy's pipe round trip on Linux 6.18, against scx_fifo's. Lower one when it improves.
 const RECORDED: [f64; POLICIES.len()] = [1.224, 1.246, 1.237, 1.197, 1.227];
@@ -57,7 +57,7 @@ fn has_not_grown(g: &mut Guest) -> Result<()> {
             let ratio = round_trip(g)? / floor;
             g.expect("against that", ratio).at_most(1.05 * recorded);
             g.expect("load, s", g.scheduler()?.load_time().as_secs_f64())
-                .at_most(2.0);
+                .at_most(max_load_s(g)?);
             expect_verified_within_budget(g)
         })?;
     }
