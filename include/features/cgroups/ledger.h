@@ -48,6 +48,7 @@ struct ledger {
 	u64 group;  /* the same for the cgroup's task_group, once that is known */
 	u32 depth;  /* (c) */
 	bool idle;
+	bool closed;	/* what it counts has been taken back from its parent */
 	s32 nr_waiting; /* of account.nr_tasks */
 	s32 nr_held;	/* of those */
 	u64 counted_at;

@@ -189,6 +189,10 @@ __noinline int post_next(struct posting *post __arg_nonnull)
 	look_around(ledger->parent, post);
 
 	bpf_spin_lock(&ledger->lock);
+	if (unlikely(ledger->closed)) {
+		bpf_spin_unlock(&ledger->lock);
+		return false;
+	}
 	if (post->steady) {
 		floor_note(&ledger->children.runnable, post->vtime, post->now, tick_ns);
 		if (post->waiting)
@@ -235,12 +239,16 @@ static __always_inline bool post_all(struct posting *post)
 /* CPUs may have yet to report that its tasks are gone, so take back all that it counts. */
 static __always_inline void close_ledger(u64 id)
 {
-	const struct ledger *ledger = ledger_of(id);
+	struct ledger *ledger = ledger_of(id);
 	u64 own = id | OWN_TASKS;
 	struct posting post;
 
 	if (!ledger)
 		return;
+	/* A CPU may have looked it up already. From here on that changes nothing. */
+	bpf_spin_lock(&ledger->lock);
+	ledger->closed = true;
+	bpf_spin_unlock(&ledger->lock);
 	bpf_map_delete_elem(&ledgers, &id);
 	bpf_map_delete_elem(&ledgers, &own);
 	post = (struct posting){.id = ledger->parent,
