@@ -92,6 +92,19 @@ __noinline int contend(struct cgroups_cpu *gate __arg_nonnull, struct seat *seat
 	return true;
 }
 
+/*
+ * Whether each task of @seat has to be judged as it starts, and given a timer. A policy that weighs
+ * its tasks ends their turns in time for a share.
+ */
+static __always_inline bool needs_timer(const struct seat *seat)
+{
+#ifdef POLICY_USES_LOAD
+	return seat->low;
+#else
+	return seat->allowance_ns < tick_ns;
+#endif
+}
+
 /* Bar or open @seat, which has quota, by its share. */
 __noinline int rank_seat(struct cgroups_cpu *gate __arg_nonnull, struct seat *seat __arg_nonnull,
 			 u64 now)
@@ -118,8 +131,7 @@ __noinline int rank_seat(struct cgroups_cpu *gate __arg_nonnull, struct seat *se
 	set_bar(gate, seat, PASS_NONE, now);
 	if (was_barred && has_held_tasks(gate, seat))
 		plan_look(gate, seat, now);
-	/* With less, each task that starts has to be given a timer. */
-	if (seat->allowance_ns >= tick_ns && seat->index != SPARE_SEAT)
+	if (!needs_timer(seat) && seat->index != SPARE_SEAT)
 		seat->open_until = seat->settled_at + 2 * tick_ns;
 	return 0;
 }
