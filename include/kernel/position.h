@@ -4,6 +4,7 @@
 
 #include "kernel/task.h"
 
+#define PF_DUMPCORE    0x00000200
 #define PF_USER_WORKER 0x00004000
 
 #define SIGKILL_BIT (1ULL << 8)
@@ -68,10 +69,11 @@ static __always_inline u32 user_digest(struct task_struct *p)
 /* For a moment between taking its SIGKILL and PF_EXITING, only this shows that a thread dies. */
 #define SIGNAL_GROUP_EXIT 0x4
 
-/* Whether @p will end, stop or freeze before it next reaches user mode. */
+/* Whether @p is about to end, stop or freeze. One that dumps core first has real work to do. */
 static __always_inline bool is_halting(const struct task_struct *p)
 {
-	return (p->flags & PF_EXITING) | (untrusted(p)->signal->flags & SIGNAL_GROUP_EXIT) |
+	return (p->flags & PF_EXITING) |
+	       (p->flags & PF_DUMPCORE ? 0 : untrusted(p)->signal->flags & SIGNAL_GROUP_EXIT) |
 	       (p->pending.signal.sig[0] & (SIGKILL_BIT | SIGSTOP_BIT)) |
 	       (p->jobctl & (JOBCTL_STOP_PENDING | JOBCTL_TRAP_STOP | JOBCTL_TRAP_FREEZE));
 }

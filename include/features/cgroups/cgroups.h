@@ -380,7 +380,8 @@ static __always_inline bool cgroups_screen(const struct event *ev, struct task_s
 {
 	const struct task_state *t = task_state(p);
 
-	return !t || admit_waiter(&ev->cpu->cgroups, &t->cgroups, p->pid);
+	/* One that has been reaped has no pid, by which to judge it anew. */
+	return !t || p->flags & PF_EXITING || admit_waiter(&ev->cpu->cgroups, &t->cgroups, p->pid);
 }
 
 /* The policy has picked, or found @nothing to run. Returns whether this has taken a task instead.
@@ -419,7 +420,8 @@ static __always_inline void cgroups_idle(const struct event *ev)
 	owe_gate_dispatch(ev);
 }
 
-/* For the audit: whether no task has a seat on @cpu. */
+/* For the audit: whether no task has a seat on @cpu, and no seat a bill that nothing will settle.
+ */
 static __always_inline bool cgroups_count_nothing(const struct cpu_state *cpu)
 {
 	u32 index;
@@ -427,7 +429,8 @@ static __always_inline bool cgroups_count_nothing(const struct cpu_state *cpu)
 	bpf_for(index, 0, seats_per_cpu) {
 		const struct seat *seat = seat_at(&cpu->cgroups, index);
 
-		if (seat && seat->members)
+		if (seat && (seat->members || (seat->unbilled_ns && !seat->listed && !seat->timed &&
+					       index != SPARE_SEAT)))
 			return false;
 	}
 	return true;

@@ -211,6 +211,11 @@ __noinline s32 take_look(struct cgroups_cpu *gate __arg_nonnull, u64 now)
 	seat->dry = false;
 	seat->settled_at = 0;
 	set_bar(gate, seat, PASS_NONE, now);
+	/* Only a review settles what its last tasks used, and so frees it for another cgroup. */
+	if (seat->unbilled_ns) {
+		list_seat(gate, seat);
+		gate->unsettled = true;
+	}
 	return index;
 }
 

@@ -34,6 +34,8 @@ pub fn scenarios() -> Vec<Scenario> {
             short_lives(g).and_then(|()| a_thousand_at_once(g))
         })
         .under("ule", &[]),
+        Scenario::full("a_core_dump", a_core_dump).under("ule", &[]),
+        Scenario::full("killed_tenants", killed_tenants).under("ule", &[]),
         Scenario::full("partial", partial)
             .on(Machine::cpus(2))
             .under("eevdf", &["--partial"]),
@@ -148,6 +150,50 @@ fn a_thousand_at_once(g: &mut Guest) -> Result<()> {
     // The kernel's scheduler takes 500.
     g.expect("a kill, ms", time_until(&group, "populated 0")?)
         .at_most(1200.0);
+    Ok(())
+}
+
+/// The audit after each scenario would find a seat that they have left unusable.
+fn killed_tenants(g: &mut Guest) -> Result<()> {
+    let groups = (0..8).map(|number| limited(&format!("tenant{number}"), 0.01));
+    let groups = groups.collect::<Result<Vec<_>>>()?;
+    let hogs = groups.iter().map(|group| task().cgroup(group).hog());
+    let _hogs = hogs.collect::<Result<Vec<_>>>()?;
+    sleep(ms(500));
+    for group in &groups {
+        group.set("cgroup.kill", 1)?;
+        g.expect("a kill, ms", time_until(group, "populated 0")?)
+            .at_most(200.0);
+    }
+    sleep(secs(1));
+    Ok(())
+}
+
+/// A process that dumps core is as good as dead, but nobody waits for it, and that is real work.
+fn a_core_dump(g: &mut Guest) -> Result<()> {
+    let (group, start) = (Cgroup::new("crashing")?, now() + secs(1));
+    let _process = task().cgroup(&group).spawn(|_| {
+        let _memory = std::hint::black_box(vec![1u8; 64 << 20]);
+        let limit = libc::rlimit {
+            rlim_cur: libc::RLIM_INFINITY,
+            rlim_max: libc::RLIM_INFINITY,
+        };
+        // SAFETY: the limit outlives the call.
+        ensure!(unsafe { libc::setrlimit(libc::RLIMIT_CORE, &limit) } == 0);
+        std::env::set_current_dir("/tmp")?;
+        sleep_until(start);
+        std::process::abort()
+    })?;
+    sleep_until(start - ms(50));
+    group.set_max(ms(5), PERIOD)?;
+    let before = group.usage()?;
+    let periods = time_until(&group, "populated 0")? / 100.0;
+    let used_ms = (group.usage()? - before).as_secs_f64() * 1e3;
+    g.sh("rm /tmp/core*")?;
+    g.expect("the dump took, ms", used_ms).at_least(30.0);
+    // The exit itself, which frees the memory, is not held.
+    g.expect("of that within the quota, %", 500.0 * periods / used_ms)
+        .at_least(60.0);
     Ok(())
 }
 
