@@ -25,9 +25,15 @@ char _license[] SEC("license") = "GPL";
 
 UEI_DEFINE(uei);
 
-static __always_inline bool may_take_shortcut(const struct event *ev)
+static __always_inline bool may_skip_policy(const struct event *ev)
 {
 	return shortcuts_apply(ev) && cgroups_bar_nothing(ev);
+}
+
+/* A latency target must see each of its wake-ups. */
+static __always_inline bool may_take_shortcut(const struct event *ev)
+{
+	return !latency_applies(ev) && may_skip_policy(ev);
 }
 
 s32 BPF_STRUCT_OPS(classic_select_cpu, struct task_struct *p, s32 prev_cpu, u64 wake_flags)
@@ -48,8 +54,8 @@ s32 BPF_STRUCT_OPS(classic_select_cpu, struct task_struct *p, s32 prev_cpu, u64 
 	ev.now = unlocked_now();
 	t->wake_flags = wake_flags;
 	note_waker(t);
-	if (may_take_shortcut(&ev) && companions_gather(&ev, p, t))
-		return bpf_get_smp_processor_id();
+	if (may_skip_policy(&ev) && companions_gather(&ev, p, t))
+		return latency_select_cpu(&ev, p, t, bpf_get_smp_processor_id());
 	cpu = policy_select_cpu(&ev, p, t);
 	if (likely(cpu >= 0 && cpu < nr_cpu_ids))
 		return cgroups_select_cpu(&ev, p, t, latency_select_cpu(&ev, p, t, cpu));
@@ -329,7 +335,11 @@ void BPF_STRUCT_OPS(classic_stopping, struct task_struct *p, bool runnable)
 /* @p leaves sched_ext, perhaps while it waits. */
 void BPF_STRUCT_OPS(classic_disable, struct task_struct *p)
 {
+	struct task_state *t = task_state(p);
+
 	withdraw(p);
+	if (t)
+		t->queued_at = 0;
 }
 
 void BPF_STRUCT_OPS(classic_tick, struct task_struct *p)

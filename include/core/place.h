@@ -31,10 +31,16 @@ static __always_inline bool may_skip_queue(const struct event *ev, u32 overtakab
 	       !dispatch_is_owed(ev);
 }
 
-/* Make @p the next task of ev->cpu, after the running one's slice. */
-static __always_inline void run_next(struct task_struct *p)
+/*
+ * No callback tells of a higher class that takes an idle CPU before its wakee has started. This
+ * flag has the kernel hand that task back. It is 0 before Linux 7.1.
+ */
+#define ONTO_IDLE_CPU SCX_ENQ_IMMED
+
+/* Make @p the next task of its CPU, after the running one's slice. */
+static __always_inline void run_next(struct task_struct *p, u64 flags)
 {
-	scx_bpf_dsq_insert(p, SCX_DSQ_LOCAL, MIN_SLICE_NS, 0);
+	scx_bpf_dsq_insert(p, SCX_DSQ_LOCAL, MIN_SLICE_NS, flags);
 }
 
 /* Make @p the next task of ev->cpu, at once. */
@@ -48,7 +54,7 @@ static __always_inline void run_now(const struct event *ev, struct task_struct *
 		cpu->brief = is_per_cpu_kthread(p);
 		count(CTR_PREEMPTIONS);
 	}
-	scx_bpf_dsq_insert(p, SCX_DSQ_LOCAL, MIN_SLICE_NS, SCX_ENQ_PREEMPT);
+	run_next(p, SCX_ENQ_PREEMPT | (cpu->busy ? 0 : ONTO_IDLE_CPU));
 }
 
 /* Have @p wait where the policy said, and see to it that some CPU comes for it. */

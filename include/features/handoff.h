@@ -32,7 +32,7 @@ static __always_inline void hand_over(const struct event *ev, struct task_struct
 {
 	ev->cpu->handoff.handed = address_of(p);
 	ev->cpu->handoff.pending = true;
-	run_next(p);
+	run_next(p, 0);
 	time_slice_end(ev);
 	count(CTR_HANDOFFS);
 }

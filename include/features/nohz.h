@@ -43,7 +43,7 @@ static __always_inline bool nohz_enqueue(const struct event *ev, struct task_str
 {
 	if (!is_nohz_full(ev->cpu) || !ev->cpu->nohz.stepped_aside || !(flags & SCX_ENQ_LAST))
 		return false;
-	run_next(p);
+	run_next(p, 0);
 	scx_bpf_kick_cpu(ev->cpu->id, 0);
 	return true;
 }

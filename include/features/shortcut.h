@@ -9,10 +9,9 @@
 
 #include "core/place.h"
 
-/* A latency target must see each of its wake-ups. */
 static __always_inline bool shortcuts_apply(const struct event *ev)
 {
-	return ev->cfg->handoff && !ev->cfg->nr_targets && policy_allows_shortcuts(ev);
+	return ev->cfg->handoff && policy_allows_shortcuts(ev);
 }
 
 /* In a wake-up: claim ev->cpu, where @p last ran, if no CPU could be better. */
@@ -32,9 +31,9 @@ static __always_inline bool shortcut_claim(const struct event *ev, const struct 
  */
 static __always_inline void shortcut_insert(const struct event *ev, struct task_struct *p)
 {
-	if (!SCX_ENQ_IMMED || ev->cfg->histograms || READ_ONCE(ev->cpu->owed_at))
+	if (!ONTO_IDLE_CPU || ev->cfg->histograms || READ_ONCE(ev->cpu->owed_at))
 		return;
-	scx_bpf_dsq_insert(p, SCX_DSQ_LOCAL, MIN_SLICE_NS, SCX_ENQ_IMMED);
+	run_next(p, ONTO_IDLE_CPU);
 }
 
 /* Returns whether @p, which is waking, has been made the next task of ev->cpu. */
@@ -42,6 +41,6 @@ static __always_inline bool shortcut_enqueue(const struct event *ev, struct task
 {
 	if (!cpu_is_vacant(ev) || !may_skip_queue(ev, 0))
 		return false;
-	run_next(p);
+	run_next(p, ONTO_IDLE_CPU);
 	return true;
 }

@@ -24,6 +24,7 @@ mod overhead;
 mod policies;
 mod power;
 mod programs;
+mod real_time;
 mod redis;
 mod survival;
 mod wakeups;
@@ -52,6 +53,7 @@ fn main() -> std::process::ExitCode {
         ("power", power::scenarios()),
         ("programs", programs::scenarios()),
         ("quota", cgroups::quota()),
+        ("real_time", real_time::scenarios()),
         ("shares", cgroups::shares()),
         ("survival", survival::scenarios()),
         ("ule", freebsd::ule()),

@@ -308,9 +308,10 @@ static __always_inline bool guard_enqueue(const struct event *ev, struct task_st
 					  struct task_state *t, enum arrival why)
 {
 	/* Attribute changes send a task to the back of the guard's list, as often as they like. */
-	if (unlikely(why == ARRIVE_RESTORE) && ev->now - t->queued_at > URGENT_WAIT_NS) {
+	if (unlikely(why == ARRIVE_RESTORE) && ev->now - t->queued_at > URGENT_WAIT_NS &&
+	    !cpu_is_lost(ev->rq)) {
 		t->guard.turn = RESCUE;
-		run_next(p);
+		run_next(p, 0);
 		return true;
 	}
 	if (unlikely(is_vital(p)))

@@ -62,11 +62,13 @@ __noinline s32 clearest_cpu(struct task_struct *p __arg_trusted, struct task_sta
 			    s32 id, s32 last, u64 now)
 {
 	const struct rule_values *rule = rule_with_target(settings(), p, t);
+	const struct cpu_state *cpu = rule ? cpu_state(id) : NULL;
 	const struct rq *rq = cpu_runqueue(id);
 	const struct cpu_topology *topo;
 	int least;
 
-	if (!rule || !rq || !rq->nr_running)
+	/* The policy may have claimed an idle CPU, which is then owed a task. */
+	if (!rule || !cpu || !rq || rq->nr_running <= READ_ONCE(cpu->nr_held))
 		return id;
 	/* It preempts whatever runs, so the policy's choice among busy CPUs only costs it its
 	 * cache. */
@@ -205,11 +207,22 @@ static __always_inline void latency_enqueue(const struct event *ev, struct task_
 	}
 }
 
-/* In a dispatch of CPU @id: take from its express queue, or if it is idle from its summoner's. */
+/* In a dispatch of CPU @id: take from the express queue of @peer, which may be NO_CPU. */
+__noinline int take_express_from(s32 id, s32 peer)
+{
+	const struct cpu_state *cpu = cpu_state(peer);
+
+	return cpu && READ_ONCE(cpu->latency.queued) &&
+	       take_offer(id, EXPRESS_QUEUE(peer), 0, ~0ULL);
+}
+
+/*
+ * In a dispatch of CPU @id: take from its express queue, else its summoner's. One with nothing to
+ * run looks at its peers' too, which the policy does not know of.
+ */
 __noinline int take_express(s32 id)
 {
 	struct cpu_state *cpu = cpu_state(id);
-	s32 summoner;
 
 	if (!cpu)
 		return false;
@@ -217,8 +230,15 @@ __noinline int take_express(s32 id)
 	if (cpu->latency.queued && scx_bpf_dsq_move_to_local(EXPRESS_QUEUE(id), 0))
 		return true;
 	WRITE_ONCE(cpu->latency.queued, false);
-	summoner = READ_ONCE(cpu->pull_from);
-	return summoner != NO_CPU && take_offer(id, EXPRESS_QUEUE(summoner), 0, ~0ULL);
+	if (nr_runnable(cpu, runqueue_at(cpu->rq_address)))
+		return take_express_from(id, READ_ONCE(cpu->pull_from));
+	if (!work_in_sight(id))
+		return false;
+	for (u32 i = 0; i < nr_peers(); i++) {
+		if (take_express_from(id, peer_of(id, i)))
+			return true;
+	}
+	return false;
 }
 
 /* Returns whether it has taken a task. */
