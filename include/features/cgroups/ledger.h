@@ -126,6 +126,7 @@ struct standing {
 	u64 room_ns; /* how long the first may run before it is a quantum ahead */
 	bool ahead;  /* by anything */
 	bool owed;   /* the second is steady, so that the first is to yield once it has no room */
+	bool light;  /* running for a tick would put the first more than a quantum ahead */
 	bool idle[2];
 	bool spoiled[2]; /* at some level below that one */
 	bool above_leaf; /* that level is above the first's own */
@@ -157,6 +158,7 @@ __noinline int compare_ledgers(u64 first, u64 second, u64 now, struct standing *
 			 min(a->account.nr_tasks + b->account.nr_tasks, nr_online_cpus));
 	out->room_ns = room_to_run(lead, a->load, b->load);
 	out->ahead = lead > 0;
+	out->light = a->load * SHARE_QUANTUM_NS < b->load * tick_ns;
 	out->owed = is_steady(&b->account, now, tick_ns);
 	out->depth = a->depth;
 	out->above_leaf = a != leaf;

@@ -92,7 +92,7 @@ __noinline int judge_task(struct cgroups_cpu *gate __arg_nonnull, struct seat *s
 		task->pass = PASS_NONE;
 		task->grace_ns = 0;
 		task->turn_ns = 0;
-		if (needs_timer(seat))
+		if (seat->strict)
 			task->turn_ns = max((u64)time_delta(seat->allowance_ns, seat->unbilled_ns),
 					    MIN_ALLOWANCE_NS);
 		return true;

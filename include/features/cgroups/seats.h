@@ -46,7 +46,7 @@ struct seat {
 	u8 outcome;    /* what that meant */
 	u8 bar;	       /* the least pass with which a task runs; PASS_NONE if it is open */
 	bool dry;      /* it is barred for want of quota */
-	bool low;      /* its quota may not last until the next tick */
+	bool strict;   /* its allowance is too short for the tick: each task is judged and timed */
 	bool listed;
 	bool timed;   /* it is in its CPU's heap of looks */
 	bool awaited; /* (a) some seat yields to it */
@@ -289,7 +289,7 @@ __noinline int settle_seat(struct cgroups_cpu *gate __arg_nonnull, struct seat *
 	seat->worth = post->worth;
 	seat->idle = weighed && post->idle;
 	seat->allowance_ns = post->allowance_ns;
-	seat->low = post->allowance_ns < tick_ns;
+	seat->strict = post->allowance_ns < tick_ns;
 	seat->modest_ns = modest_room(seat, post);
 	seat->settled_at = now;
 	seat->met = SPARE_SEAT;

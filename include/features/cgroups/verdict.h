@@ -60,6 +60,19 @@ static __always_inline bool is_excused(const struct seat *seat, const struct sea
 	return READ_ONCE(other->emptied) && is_session(seat) && is_session(other);
 }
 
+/* @seat may run for @ns, by its @standing against a rival. */
+static __always_inline void limit_allowance(struct seat *seat, u64 ns,
+					    const struct standing *standing)
+{
+	seat->allowance_ns = min(seat->allowance_ns, ns);
+#ifdef POLICY_USES_LOAD
+	/* The policy's own slices end such a turn in time. */
+	if (!standing->light)
+		return;
+#endif
+	seat->strict |= ns < tick_ns;
+}
+
 /*
  * Have @seat yield to the one at @index if it is a quantum ahead, or has been and is not yet level.
  * Otherwise lower its allowance to what would take it that far.
@@ -76,11 +89,11 @@ __noinline int contend(struct cgroups_cpu *gate __arg_nonnull, struct seat *seat
 	if (!compare_ledgers(seat->ledger, other->ledger, now, &standing) || !standing.owed)
 		return false;
 	if (standing.room_ns && !(standing.ahead && seat->rival == index)) {
-		seat->allowance_ns = min(seat->allowance_ns, standing.room_ns);
+		limit_allowance(seat, standing.room_ns, &standing);
 		return false;
 	}
 	if (seat->modest_ns >= MIN_ALLOWANCE_NS && standing.above_leaf) {
-		seat->allowance_ns = min(seat->allowance_ns, seat->modest_ns);
+		limit_allowance(seat, seat->modest_ns, &standing);
 		return false;
 	}
 	yield_to(gate, seat, other, now);
@@ -90,19 +103,6 @@ __noinline int contend(struct cgroups_cpu *gate __arg_nonnull, struct seat *seat
 		gate->last_rival_depth = standing.depth;
 	}
 	return true;
-}
-
-/*
- * Whether each task of @seat has to be judged as it starts, and given a timer. A policy that weighs
- * its tasks ends their turns in time for a share.
- */
-static __always_inline bool needs_timer(const struct seat *seat)
-{
-#ifdef POLICY_USES_LOAD
-	return seat->low;
-#else
-	return seat->allowance_ns < tick_ns;
-#endif
 }
 
 /* Bar or open @seat, which has quota, by its share. */
@@ -131,7 +131,7 @@ __noinline int rank_seat(struct cgroups_cpu *gate __arg_nonnull, struct seat *se
 	set_bar(gate, seat, PASS_NONE, now);
 	if (was_barred && has_held_tasks(gate, seat))
 		plan_look(gate, seat, now);
-	if (!needs_timer(seat) && seat->index != SPARE_SEAT)
+	if (!seat->strict && seat->index != SPARE_SEAT)
 		seat->open_until = seat->settled_at + 2 * tick_ns;
 	return 0;
 }
