@@ -120,7 +120,8 @@ fn finds(g: &mut Guest) -> Result<()> {
 
     g.run("scx_ab", &["report", "--html", "/tmp/ab.html", "/tmp/ab"])?;
     let plots = read("/tmp/ab.html")?.matches("The metric against ").count();
-    ensure!(plots == 6, "{plots} plots");
+    // Six settings of its own, and --batching-us.
+    ensure!(plots == 7, "{plots} plots");
     Ok(())
 }
 
