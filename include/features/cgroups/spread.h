@@ -17,7 +17,7 @@
 
 /* In the middle of that switch neither is waiting, so an offer that fails is tried once more. */
 #define OFFER_RETRIED  (1U << 31)
-#define OFFER_RETRY_NS (100 * USEC)
+#define OFFER_RETRY_NS (HELD_TURN_NS / 2)
 
 /* A seat that has been barred or open for this many ticks is likely to stay so. */
 #define LASTING_TICKS 4
@@ -79,6 +79,44 @@ __noinline s32 find_movable(const struct cgroups_cpu *gate __arg_nonnull,
 	return 0;
 }
 
+/* Have CPU @id run a task of @seat, which is on @gate's CPU. */
+static __always_inline void send_offer(s32 id, const struct cgroups_cpu *gate,
+				       const struct seat *seat)
+{
+	struct cpu_state *cpu = cpu_state(id);
+
+	if (!cpu)
+		return;
+	WRITE_ONCE(cpu->cgroups.offered, gate->id << OFFER_SEAT_BITS | seat->index);
+	scx_bpf_kick_cpu(id, SCX_KICK_PREEMPT);
+}
+
+/*
+ * In a tick: CPU @id would welcome @seat, whose tasks may not go there. If they yield to the
+ * running task alone, send that one instead. Only a task that waits can be taken, so one of @seat's
+ * gets a short turn meanwhile. Returns whether it has tried.
+ */
+__noinline int make_room(const struct cgroups_cpu *gate __arg_nonnull,
+			 const struct seat *seat __arg_nonnull, s32 id, u64 now)
+{
+	const struct seat *running = seat_at(gate, gate->running), *theirs;
+	const struct cpu_state *peer = cpu_state(id);
+	struct rq *rq = cpu_runqueue(gate->id);
+
+	if (!running || !peer || !rq || !seat->bar || seat->rival != running->index ||
+	    running->bar || nr_seated(running) != 1 || !seems_allowed(rq->curr, id))
+		return false;
+	/* The core summons an idle CPU by itself. */
+	if (READ_ONCE(peer->busy)) {
+		theirs = seat_at(&peer->cgroups, peer->cgroups.running);
+		if (!theirs || theirs->group == seat->group || !would_welcome(id, running, now))
+			return false;
+		send_offer(id, gate, running);
+	}
+	send_offer(gate->id, gate, seat);
+	return true;
+}
+
 /* In a tick: offer one waiter of @seat to another CPU, if one would welcome it. */
 __noinline int offer_waiter(const struct cgroups_cpu *gate __arg_nonnull,
 			    const struct seat *seat __arg_nonnull, u64 now)
@@ -87,16 +125,15 @@ __noinline int offer_waiter(const struct cgroups_cpu *gate __arg_nonnull,
 
 	bpf_for(i, 0, min(nr_peers() - 1, MAX_OFFER_PEERS)) {
 		s32 id = peer_of(gate->id, 1 + (start + i) % (nr_peers() - 1));
-		struct cpu_state *peer;
 
-		if (!would_welcome(id, seat, now) || !find_movable(gate, seat, id))
+		if (!would_welcome(id, seat, now))
 			continue;
-		peer = cpu_state(id);
-		if (!peer)
-			continue;
-		WRITE_ONCE(peer->cgroups.offered, gate->id << OFFER_SEAT_BITS | seat->index);
-		scx_bpf_kick_cpu(id, SCX_KICK_PREEMPT);
-		break;
+		if (find_movable(gate, seat, id)) {
+			send_offer(id, gate, seat);
+			break;
+		}
+		if (make_room(gate, seat, id, now))
+			break;
 	}
 	return 0;
 }

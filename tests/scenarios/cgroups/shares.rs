@@ -32,6 +32,9 @@ pub fn scenarios() -> Vec<Scenario> {
     all.extend(for_each_policy("no_savings", no_savings, |s| {
         s.on(Machine::cpus(4))
     }));
+    all.extend(for_each_policy("a_blocked_cpuset", a_blocked_cpuset, |s| {
+        s.on(Machine::cpus(4))
+    }));
     all.extend(for_each_policy("sessions", sessions, |s| {
         s.kernels(&["6.18", "7.3"])
     }));
@@ -131,6 +134,33 @@ fn no_savings(g: &mut Guest) -> Result<()> {
         let least = if cpus_before == "0" { 1.6 } else { 1.85 };
         g.expect(&label, cpus_used(&[&other], secs(1))?[0])
             .between(least, 2.15);
+    }
+    Ok(())
+}
+
+/// A heavy cgroup's hog is on the only CPU that a light one may use, and has to move.
+fn a_blocked_cpuset(g: &mut Guest) -> Result<()> {
+    g.scheduler()?.run(&ONCE_PER_CGROUP)?;
+    // With few hogs in the sibling a CPU is idle, and with many the sibling has the share.
+    for sibling_hogs in [2, 3, 9] {
+        let (heavy, light) = (Cgroup::new("heavy")?, Cgroup::new("light")?);
+        let (confined, sibling) = (light.child("confined")?, light.child("sibling")?);
+        heavy.set_weight(1000)?;
+        heavy.set_cpuset("3")?;
+        confined.set_cpuset("3")?;
+        sibling.set_cpuset("0-2")?;
+        let _hogs = [
+            task().cgroup(&confined).hog()?,
+            task().cgroup(&heavy).hog()?,
+            task().count(sibling_hogs).cgroup(&sibling).hog()?,
+        ];
+        sleep(ms(500));
+        heavy.set_cpuset("0-3")?;
+        sleep(ms(200));
+        let used = cpus_used(&[&confined, &heavy], secs(2))?;
+        g.expect(&format!("beside {sibling_hogs} hogs, CPUs"), used[0])
+            .near(1.0, 0.08);
+        g.expect("    the heavy one", used[1]).near(1.0, 0.08);
     }
     Ok(())
 }
