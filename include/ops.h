@@ -309,7 +309,7 @@ static __always_inline void step_down(const struct event *ev, struct task_struct
 		why = p->__state == TASK_DEAD ? LEAVE_EXIT : LEAVE_SLEEP;
 		t->asleep = true;
 		t->sleep_kind = sleep_kind_of(p);
-		cgroups_sleep(t);
+		cgroups_sleep(p, t);
 		if (is_niced(p))
 			leave_niced_debt(ev, p);
 		count(CTR_SWITCHES_BLOCKED);
@@ -338,8 +338,10 @@ void BPF_STRUCT_OPS(classic_disable, struct task_struct *p)
 	struct task_state *t = task_state(p);
 
 	withdraw(p);
-	if (t)
-		t->queued_at = 0;
+	if (!t)
+		return;
+	t->queued_at = 0;
+	cgroups_disable(t);
 }
 
 void BPF_STRUCT_OPS(classic_tick, struct task_struct *p)

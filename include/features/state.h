@@ -50,6 +50,7 @@ struct cgroups_task {
 	u32 digest;   /* of its registers, and */
 	u16 faults;   /* its count of page faults, when it last seemed to be in one */
 	u16 seat;     /* that it has, or had last */
+	u16 slept_at; /* the runtime_mark() of its last sleep, until it wakes; or 0 */
 	u8 pass;      /* enum pass */
 	bool rested;  /* it has not run since it woke from a voluntary sleep */
 };

@@ -56,6 +56,27 @@ static __always_inline bool realms_differ(const struct seat *seat, u32 realm)
 	return !__builtin_constant_p(realm) && seat->realm != realm;
 }
 
+#define RUNTIME_MARK_SHIFT 6
+
+/* The kernel's count of @p's CPU time, modulo 4 ms. */
+static __always_inline u16 runtime_mark(const struct task_struct *p)
+{
+	return p->se.sum_exec_runtime >> RUNTIME_MARK_SHIFT;
+}
+
+/*
+ * The kernel goes on charging a task after its last callback, while its CPU pulls the next one.
+ * That is several per cent of what a short sleeper uses, so put it on @seat as the task wakes.
+ */
+static __always_inline void bill_last_switch(const struct task_struct *p, struct cgroups_task *task,
+					     struct seat *seat)
+{
+	if (!task->slept_at)
+		return;
+	seat->unbilled_ns += (u16)(runtime_mark(p) - task->slept_at) << RUNTIME_MARK_SHIFT;
+	task->slept_at = 0;
+}
+
 /* @p's seat on ev->cpu, which it takes now if it has not yet. */
 static __always_inline struct seat *take_seat(const struct event *ev, struct task_struct *p,
 					      struct task_state *t)
@@ -83,6 +104,7 @@ static __always_inline struct seat *take_seat(const struct event *ev, struct tas
 	}
 	task->cpu = gate->id;
 	task->weight = task_weight(p);
+	bill_last_switch(p, task, seat);
 	__sync_fetch_and_add(&seat->members, member_of_weight(task->weight));
 	return seat;
 }
@@ -307,9 +329,16 @@ static __always_inline void cgroups_leave(const struct event *ev, struct task_st
 	vacate(gate, seat, t);
 }
 
-/* @t has left to sleep. */
-static __always_inline void cgroups_sleep(struct task_state *t)
+/* @t leaves sched_ext. What it uses elsewhere is not ours to bill. */
+static __always_inline void cgroups_disable(struct task_state *t)
 {
+	t->cgroups.slept_at = 0;
+}
+
+/* @p has left to sleep. */
+static __always_inline void cgroups_sleep(const struct task_struct *p, struct task_state *t)
+{
+	t->cgroups.slept_at = runtime_mark(p);
 	t->cgroups.rested = t->sleep_kind == SLEEP_VOLUNTARY;
 }
 
