@@ -12,8 +12,18 @@
 #include "core/slice.h"
 #include "kernel/cgroup.h"
 
-/* A task that has slept for this many times --batching-us is not being fed. */
+/* A task that has slept for this many batches is not being fed. */
 #define MAX_BATCHED_SLEEP 4
+
+/* A batch lasts --batching-us for each so many runnable tasks, which may all be consumers. */
+#define TASKS_PER_BATCH 4
+#define MAX_BATCHES	4
+
+static __always_inline u64 batch_length(const struct event *ev)
+{
+	return ev->cfg->batching_ns *
+	       clamp(nr_runnable(ev->cpu, ev->rq) / TASKS_PER_BATCH, 1U, (u32)MAX_BATCHES);
+}
 
 /* The executing CPU is waking @t. */
 __noinline int note_waker(struct task_state *t __arg_nonnull)
@@ -23,10 +33,12 @@ __noinline int note_waker(struct task_state *t __arg_nonnull)
 	t->woken_by = WOKEN_BY_INTERRUPT;
 	if (in_interrupt())
 		return 0;
-	t->woken_by = WOKEN_BY_TASK;
 	waker = cpu_state(bpf_get_smp_processor_id());
-	if (waker)
-		WRITE_ONCE(waker->chatty, true);
+	/* An interrupt's thread is of a higher class. */
+	if (!waker || !waker->busy)
+		return 0;
+	t->woken_by = WOKEN_BY_TASK;
+	WRITE_ONCE(waker->chatty, true);
 	return 0;
 }
 
@@ -36,10 +48,13 @@ __weak __noinline int may_wait_a_batch(struct task_struct *p __arg_trusted,
 {
 	const struct task_struct *running;
 	struct event ev;
+	u64 length;
 
-	if (!open_untimed_event(&ev, task_cpu(p)) || !ev.cpu->busy ||
-	    !time_before(now + MIN_SLICE_NS, ev.cpu->changed_at + ev.cfg->batching_ns) ||
-	    now - t->stopped_at > MAX_BATCHED_SLEEP * ev.cfg->batching_ns)
+	if (!open_untimed_event(&ev, task_cpu(p)) || !ev.cpu->busy)
+		return false;
+	length = batch_length(&ev);
+	if (!time_before(now + MIN_SLICE_NS, ev.cpu->changed_at + length) ||
+	    now - t->stopped_at > MAX_BATCHED_SLEEP * length)
 		return false;
 	if (is_kthread(p) || policy_has_promised(t) || policy_is_urgent(&ev, t))
 		return false;
@@ -65,6 +80,6 @@ static __always_inline void batch_wakeup(const struct event *ev, struct task_str
 	if (place->urgency == WAIT || !is_batched(ev, p, t))
 		return;
 	place->urgency = WAIT;
-	set_alarm(ev, ev->cpu->changed_at + ev->cfg->batching_ns);
+	set_alarm(ev, ev->cpu->changed_at + batch_length(ev));
 	count(CTR_BATCHED_WAKEUPS);
 }

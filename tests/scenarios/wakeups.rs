@@ -24,6 +24,14 @@ pub fn scenarios() -> Vec<Scenario> {
             .under(policy, &[])
             .needs(&["hackbench"])
     }));
+    // These two would otherwise put each consumer before all producers.
+    all.extend(["ule", "fdl"].map(|policy| {
+        Scenario::full(format!("a_crowd_batches_{policy}"), a_crowd_batches)
+            .on(Machine::cpus(4).lockstep())
+            .kernels(&["7.3"])
+            .under(policy, &[])
+            .needs(&["hackbench"])
+    }));
     all.extend(for_each_policy(
         "shortcuts",
         shortcuts,
@@ -57,6 +65,21 @@ fn producers_batch(g: &mut Guest) -> Result<()> {
     g.scheduler()?.run(&["set", "--batching-us", "0"])?;
     g.expect("sleeps, against those without batching", with / sleeps()?)
         .at_most(0.6);
+    Ok(())
+}
+
+/// Among many producers and consumers, each consumer finds many messages when its turn comes.
+fn a_crowd_batches(g: &mut Guest) -> Result<()> {
+    for (groups, fan) in [(4, 10), (2, 15)] {
+        let options = format!("-g {groups} -f {fan} -l 80");
+        let sleeps = rise(g, "switches_blocked", || {
+            let hackbench = task().program("hackbench", &Vec::from_iter(options.split(' ')))?;
+            hackbench.wait().map(drop)
+        })?;
+        let messages = f64::from(groups * fan * fan * 80);
+        g.expect(&format!("{options}: messages a sleep"), messages / sleeps)
+            .at_least(12.0);
+    }
     Ok(())
 }
 

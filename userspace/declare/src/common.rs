@@ -44,7 +44,7 @@ pub fn settings(policy: &Policy) -> Vec<Setting> {
             0..=10_000,
             3000,
             "How long a task that passes messages runs before another of its cgroup that is being fed \
-             may preempt it. More lets producers pass more messages per switch",
+             may preempt it. Up to four times as long on a crowded CPU",
         )
         .worth_tuning(),
         Setting::switch(

@@ -156,6 +156,10 @@ static __always_inline void policy_enqueue(const struct event *ev, struct task_s
 	struct entity *entity = entity_in(ev->cpu, task->lane);
 	struct task_state *curr;
 
+	/* One that is being fed finds more messages if it goes behind those that wait already. */
+	if (why == ARRIVE_WAKEUP && entity->nr_tasks > 2 &&
+	    time_before(task->vtime, entity->vtime) && is_batched(ev, p, t))
+		task->vtime = entity->vtime;
 	place->queue = LANE_QUEUE(ev->cpu->id, task->lane);
 	place->key = queue_key(ev, entity, task);
 	if (task->lane && !task->waiting_since)

@@ -66,6 +66,12 @@ static __always_inline void wake_fixed(const struct event *ev, struct task_struc
 			renew_part(max(key, BATCH_KEYS + ev->now), task->key, used_ns, budget_ns);
 }
 
+static __always_inline bool is_marked_interactive(const struct event *ev,
+						  const struct policy_task *task)
+{
+	return ev->cfg->nr_rules && task->marking.mark == RULE_MARK_INTERACTIVE;
+}
+
 /* @p, which is niced, waits behind a hog of nice 0 for as long as its own use of the debt would
  * take. */
 static __noinline void pay_niced_debt(const struct event *ev, const struct task_struct *p,
@@ -75,7 +81,7 @@ static __noinline void pay_niced_debt(const struct event *ev, const struct task_
 	u64 budget_ns = batch_budget(ev->cfg->slice_ns, task_nice(p));
 	u64 hogs = BATCH_KEYS + ev->now + batch_delay(0, USAGE_LEVELS, step_ns);
 
-	if (!debt_ns || (ev->cfg->nr_rules && task->marking.mark == RULE_MARK_INTERACTIVE))
+	if (!debt_ns || is_marked_interactive(ev, task))
 		return;
 	task->key = max(task->key, renew_part(hogs, hogs + max(task_nice(p), 0) * step_ns, debt_ns,
 					      budget_ns));
@@ -133,6 +139,18 @@ static __always_inline u64 cost_fixed(const struct event *ev, u64 key, s32 last)
 	return NO_KEY - leader + move_margin(ev, last, cpu->id);
 }
 
+/*
+ * Whether @p, which is waking, goes behind the running task. Consumers score better than their
+ * producers, so in a crowd each would run as soon as it had one message.
+ */
+static __always_inline bool joins_the_crowd(const struct event *ev, struct task_struct *p,
+					    const struct task_state *t)
+{
+	return nr_waiting(ev->cpu, ev->rq) > TASKS_PER_BATCH &&
+	       ev->cpu->policy.contest.running < IDLE_KEYS &&
+	       !is_marked_interactive(ev, &t->policy) && is_batched(ev, p, t);
+}
+
 static __always_inline void enqueue_fixed(const struct event *ev, struct task_struct *p,
 					  struct task_state *t, enum arrival why,
 					  struct placement *place)
@@ -141,6 +159,8 @@ static __always_inline void enqueue_fixed(const struct event *ev, struct task_st
 	u64 key, slot;
 
 	expire_fixed(ev, p, t);
+	if (why == ARRIVE_WAKEUP && joins_the_crowd(ev, p, t))
+		t->policy.key = max(t->policy.key, rq->contest.running);
 	key = place->key = t->policy.key;
 	if (why != ARRIVE_REQUEUE) {
 		if (ev->cpu->busy && outranks(key, rq->contest.running) && !batch_turn_left(ev))
