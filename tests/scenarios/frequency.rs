@@ -139,6 +139,8 @@ fn follows_the_load(g: &mut Guest, policy: &str) -> Result<()> {
     ];
     let sleeps = [Duration::ZERO, secs(1)];
     start_driver(g)?;
+    // This task is real-time, and schedutil gives full speed to any CPU on which it runs.
+    g.keep_to_first_cpu()?;
     let figures = g.compare(policy, &[], |_| {
         let bursts = bursts.map(|(burst, period, hops)| mean_mhz(burst, period, hops));
         let light = light.map(|(burst, period)| mean_mhz(burst, period, false));
