@@ -31,7 +31,11 @@ fn row(
 }
 
 fn expect_rows(g: &mut Guest, policy: &str, rows: &[Row]) -> Result<()> {
-    let all = |g: &mut Guest| Result::<Vec<_>>::from_iter(rows.iter().map(|row| (row.measure)(g)));
+    let all = |g: &mut Guest| {
+        // The loader is still at work after it has attached, and the control has no such rival.
+        sleep(ms(500));
+        Result::<Vec<_>>::from_iter(rows.iter().map(|row| (row.measure)(g)))
+    };
     let figures = g.compare(policy, &[], all)?;
     for ((row, kernel), ours) in rows.iter().zip(figures.kernel).zip(figures.ours) {
         g.expect(&format!("{} (the kernel: {kernel:.2})", row.label), ours)
