@@ -94,7 +94,7 @@ fn others_are_told_what_is_missing_in_their_own_words() -> Result<()> {
 fn a_relative_finds_debians_archive_outside_its_own_sources() -> Result<()> {
     let mirror = |setting: &str| {
         let template = r"APT_TEMPLATE=/dev/stdin; ensure_packages() { :; }
-            printf 'BaseURI: %s\n' http://security.example/ http://main.example/debian/ |";
+            exec < <(printf 'BaseURI: %s\n' http://security.example/ http://main.example/debian/);";
         on(
             ["kali", "debian"],
             "19",
