@@ -32,6 +32,7 @@ static __always_inline void power_init_task(const struct task_struct *p, struct 
 {
 	t->power.sampled_at = unlocked_now() >> SAMPLE_UNIT_SHIFT;
 	t->power.peak = t->power.demand = t->forked ? FULL_CAPACITY / 2 : 0;
+	t->power.utilisation.value = t->power.demand << UTILISATION_SHIFT;
 	if (asymmetric_capacity)
 		t->core_size = core_size_for(p, t->forked ? FULL_CAPACITY : 0);
 }
